@@ -14,7 +14,7 @@ from benchmarks import peers
 from benchmarks.suite import bursts
 from benchmarks.suite.bursts import PSF
 from benchmarks.tables import Rows, main, timed
-from fastsr.devices import module_for
+from fastsr.core.devices import module_for
 
 Product = Callable[[Any], Any]
 

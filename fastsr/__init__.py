@@ -4,11 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fastsr import losses, priors, psf, scenes, solvers
-from fastsr.lighting import Lighting
+from fastsr.api import register, super_resolve
 from fastsr.metrics import psnr, ssim
-from fastsr.motion import Motion
-from fastsr.noise import Noise
-from fastsr.pipeline import register, super_resolve
+from fastsr.model.lighting import Lighting
+from fastsr.model.motion import Motion
+from fastsr.model.noise import Noise
 from fastsr.registration.blocks import Blocks
 from fastsr.result import Result
 from fastsr.simulation import simulate
@@ -18,7 +18,7 @@ from fastsr.warming import warm_up
 
 if TYPE_CHECKING:
     from fastsr import io
-    from fastsr.operator import ImagingOperator
+    from fastsr.model.operator import ImagingOperator
 
 __all__ = [
     "Blocks",
@@ -48,7 +48,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # These take a good part of a second to import, and most programs need only some of them.
     if name == "ImagingOperator":
-        return importlib.import_module("fastsr.operator").ImagingOperator
+        return importlib.import_module("fastsr.model.operator").ImagingOperator
     if name in ("io", "plot"):
         return importlib.import_module(f"fastsr.{name}")
     raise AttributeError(f"module 'fastsr' has no attribute {name!r}")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastsr.arrays import require_positive
+from fastsr.core.arrays import require_positive
 
 _SPIKE, _ENERGY, _BIAS = 16.0, 2.2, 10.0  # Gaussian noise exceeds each about once in a thousand samples, or less
 

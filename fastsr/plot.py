@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from fastsr.arrays import Array, choose
-from fastsr.burst import MOSAICS
-from fastsr.grid import Box, corners, transform
+from fastsr.core.arrays import Array, choose
+from fastsr.core.grid import Box, corners, transform
+from fastsr.model.burst import MOSAICS
 from fastsr.result import Result
 
 try:

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastsr.arrays import Array, finite
-from fastsr.blur import Blur
+from fastsr.core.arrays import Array, finite
+from fastsr.model.blur import Blur
 
 __all__ = ["PSF", "Gaussian", "Kernel"]
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from fastsr import losses, priors, solvers
-from fastsr.arrays import Array, choose, finite
-from fastsr.burst import Burst
-from fastsr.grid import Box, Grid, Scale
-from fastsr.lighting import Lighting
-from fastsr.motion import Motion
-from fastsr.motion.models import GENERATORS
-from fastsr.noise import Noise
+from fastsr.core.arrays import Array, choose, finite
+from fastsr.core.grid import Box, Grid, Scale
+from fastsr.model.burst import Burst
+from fastsr.model.lighting import Lighting
+from fastsr.model.motion import Motion
+from fastsr.model.motion.models import GENERATORS
+from fastsr.model.noise import Noise
 from fastsr.psf import PSF, PSFLike, per_frame
 from fastsr.registration.blocks import Blocks
 from fastsr.registration.sharpness import sharpness

@@ -4,9 +4,9 @@ from typing import Literal
 
 import numpy as np
 
-from fastsr.arrays import expect_temporaries
-from fastsr.burst import Burst
+from fastsr.core.arrays import expect_temporaries
 from fastsr.estimation.calibration import calibrate
+from fastsr.model.burst import Burst
 from fastsr.priors import Markov
 from fastsr.registration.blocks import Blocks
 from fastsr.request import Request

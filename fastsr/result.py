@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastsr import coverage
-from fastsr.arrays import Array
-from fastsr.grid import Grid
-from fastsr.lighting import Lighting
-from fastsr.motion import Motion
+from fastsr.core.arrays import Array
+from fastsr.core.grid import Grid
+from fastsr.model import coverage
+from fastsr.model.lighting import Lighting
+from fastsr.model.motion import Motion
 
 _REASONS = {
     "converged": "a step changed the image by less than the solver's rtol",
@@ -54,7 +54,7 @@ class Result:
     holdout_gain : float or None
         The decibels by which frames that were held out are predicted better by a reconstruction from the others than
         by interpolating one frame. Near zero, the other frames added nothing. None if there is only one frame.
-    grid : fastsr.grid.Grid
+    grid : fastsr.core.grid.Grid
         The shapes of the frames and the output, and ``grid.scale``.
     tiles : int
         How many tiles the image was solved in.

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastsr import parallel
-from fastsr.arrays import Array
-from fastsr.burst import Burst
-from fastsr.grid import Scale
-from fastsr.motion import Motion
-from fastsr.motion.models import GENERATORS
+from fastsr.core import parallel
+from fastsr.core.arrays import Array
+from fastsr.core.grid import Scale
+from fastsr.model.burst import Burst
+from fastsr.model.motion import Motion
+from fastsr.model.motion.models import GENERATORS
 from fastsr.request import Request
 from fastsr.restoration import restore
 from fastsr.result import Result

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastsr.pipeline import super_resolve
+from fastsr.api import super_resolve
 
 
 def warm_up(dtype: DTypeLike = np.float32) -> None:

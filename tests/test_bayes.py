@@ -8,20 +8,20 @@ from scipy import optimize
 
 import fastsr
 from fastsr import priors
-from fastsr.bayes.evidence import Evidence
-from fastsr.bayes.lanczos import log_determinant
-from fastsr.bayes.nuisance import Nuisance
-from fastsr.bayes.posterior import Filter, Posterior, frame_noise
-from fastsr.burst import Burst
-from fastsr.camera import Camera
 from fastsr.cli import main
-from fastsr.grid import Box, Grid
+from fastsr.core.grid import Box, Grid
+from fastsr.estimation.bayes.evidence import Evidence
+from fastsr.estimation.bayes.lanczos import log_determinant
+from fastsr.estimation.bayes.nuisance import Nuisance
+from fastsr.estimation.bayes.posterior import Filter, Posterior, frame_noise
 from fastsr.losses import Squared
-from fastsr.motion import Motion
-from fastsr.noise import Noise
+from fastsr.model.burst import Burst
+from fastsr.model.camera import Camera
+from fastsr.model.motion import Motion
+from fastsr.model.noise import Noise
 from fastsr.psf import Gaussian
-from fastsr.reconstruct import Reconstruction
-from fastsr.region import Region
+from fastsr.solve.reconstruct import Reconstruction
+from fastsr.solve.region import Region
 
 COUNT, SIGMA, LOSS = 5, 0.05, Squared()
 DIFFERENCES = [Filter([[-1, 1]]), Filter([[-1], [1]])]

@@ -6,7 +6,7 @@ from dense import about_centre
 from numpy.testing import assert_array_equal
 
 import fastsr
-from fastsr import parallel
+from fastsr.core import parallel
 
 PLENTY = 1e12  # of work, so that every loop is split
 

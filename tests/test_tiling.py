@@ -13,9 +13,10 @@ from scipy import ndimage
 from scipy.interpolate import CubicSpline
 
 import fastsr
-from fastsr import parallel, super_resolve
-from fastsr.burst import Burst
+from fastsr import super_resolve
+from fastsr.core import parallel
 from fastsr.estimation.alignment import align
+from fastsr.model.burst import Burst
 
 
 def assert_seamless(tiled, whole, most=1.5):

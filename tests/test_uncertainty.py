@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 import fastsr
-from fastsr.bayes.normals import normals
+from fastsr.estimation.bayes.normals import normals
 
 
 def textured(shape, channels=()):

@@ -11,7 +11,7 @@ import skimage
 from PIL import Image
 
 from fastsr import scenes
-from fastsr.arrays import Array
+from fastsr.core.arrays import Array
 from fastsr.priors.learned.experts import Model
 from fastsr.priors.learned.lessons import lessons
 from fastsr.priors.learned.parameters import first_experts

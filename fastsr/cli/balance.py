@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from fastsr import io
-from fastsr.arrays import Array
-from fastsr.burst import MOSAICS
+from fastsr.core.arrays import Array
+from fastsr.model.burst import MOSAICS
 
 
 def balanced(footage: io.Footage, choice: tuple[float, ...] | str | None) -> io.Footage:

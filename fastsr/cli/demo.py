@@ -9,9 +9,9 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 import fastsr
 from fastsr import io
-from fastsr.arrays import Array
 from fastsr.cli import values
 from fastsr.cli.restore import progress_bar
+from fastsr.core.arrays import Array
 from fastsr.io.destination import replacing
 
 _SCALE, _FRAMES = 4, 24

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fastsr import Motion, io, losses, priors, psf, solvers
-from fastsr.pipeline import super_resolve
+from fastsr.api import super_resolve
 
 _AS_THEY_ARE = "reference motion registration roi sharpest bayer noise lighting x0 workers memory tile".split()  # noqa: SIM905
 

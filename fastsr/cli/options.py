@@ -3,9 +3,9 @@
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 
 from fastsr import losses, priors, solvers
-from fastsr.burst import MOSAICS
 from fastsr.cli import values
 from fastsr.cli.values import numbers, path
+from fastsr.model.burst import MOSAICS
 from fastsr.request import MODELS, TUNINGS
 
 _DESCRIPTION = """\

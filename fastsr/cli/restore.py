@@ -16,7 +16,7 @@ from fastsr.cli.inputs import open_footage, staged
 from fastsr.cli.keywords import keywords_of
 from fastsr.cli.options import parser
 from fastsr.cli.summary import announce
-from fastsr.grid import Box, Grid
+from fastsr.core.grid import Box, Grid
 from fastsr.tiling.run import MEMORY
 
 __all__ = ["parser", "run"]

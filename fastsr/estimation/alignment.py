@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastsr.arrays import Array
-from fastsr.burst import Burst
-from fastsr.grid import affine, corners
-from fastsr.motion import Motion
-from fastsr.motion.models import anchored
+from fastsr.core.arrays import Array
+from fastsr.core.grid import affine, corners
+from fastsr.model.burst import Burst
+from fastsr.model.motion import Motion
+from fastsr.model.motion.models import anchored
 from fastsr.registration.blocks import Blocks
 from fastsr.registration.dense import register_dense, respaced
 from fastsr.registration.direct import register_parametric

@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastsr.burst import Burst
-from fastsr.descent import Descent
 from fastsr.estimation.choice import Choice
 from fastsr.estimation.survey import Survey
-from fastsr.lighting import Lighting
 from fastsr.losses import L1, Robust
-from fastsr.motion import Motion
-from fastsr.plan import Plan, margin
+from fastsr.model.burst import Burst
+from fastsr.model.lighting import Lighting
+from fastsr.model.motion import Motion
 from fastsr.priors import Markov
-from fastsr.region import Region
 from fastsr.registration.blocks import Blocks
 from fastsr.request import Request
+from fastsr.solve.descent import Descent
+from fastsr.solve.plan import Plan, margin
+from fastsr.solve.region import Region
 from fastsr.solvers import ConjugateGradient, Solver
 
 

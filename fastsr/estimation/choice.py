@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastsr.bayes.evidence import Evidence, is_quadratic
-from fastsr.bayes.spectrum import likeliest_width, peak
+from fastsr.estimation.bayes.evidence import Evidence, is_quadratic
+from fastsr.estimation.bayes.spectrum import likeliest_width, peak
 from fastsr.estimation.survey import Survey
 from fastsr.estimation.tuning import Tuner
 from fastsr.estimation.validation import Validation
 from fastsr.losses import Robust
-from fastsr.motion import Motion
+from fastsr.model.motion import Motion
 from fastsr.priors import Flat, Gaussian, HuberBlend, Markov, Prior
 from fastsr.priors.base import Scene
 from fastsr.psf import PSF

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsr.arrays import Array
-from fastsr.burst import Views
-from fastsr.noise import Noise
+from fastsr.core.arrays import Array
+from fastsr.model.burst import Views
+from fastsr.model.noise import Noise
 
 _MISALIGNMENT = 0.03, 0.15  # frame pixels; bilinear sampling alone causes the least, and more is no longer alignment
 

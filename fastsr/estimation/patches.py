@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastsr.arrays import Array, Shape
+from fastsr.core.arrays import Array, Shape
 
 
 def busiest(image: Array, usable: Array | None, area: Shape, box: Shape, counts: Shape) -> Array:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsr.arrays import Array
-from fastsr.refinement import Comparisons
+from fastsr.core.arrays import Array
+from fastsr.solve.refinement import Comparisons
 
 _SAMPLES = 50_000  # that are kept, of all frames together
 

@@ -5,32 +5,32 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastsr.burst import Burst
-from fastsr.camera import Camera
-from fastsr.colour import colour_basis
-from fastsr.coverage import STILL, phase_spread, phases
+from fastsr.core.grid import Box, transform
 from fastsr.estimation.alignment import align, usable_frames
 from fastsr.estimation.noise import ModelError, quantum, residual_noise, smooth_area_noise
 from fastsr.estimation.patches import busiest, layout
 from fastsr.estimation.residuals import sample_residuals
 from fastsr.estimation.tuning import with_fill
-from fastsr.grid import Box, transform
-from fastsr.interpolation import first_image
-from fastsr.lighting import Lighting
 from fastsr.losses import Robust
-from fastsr.noise import Noise
-from fastsr.plan import margin
+from fastsr.model.burst import Burst
+from fastsr.model.camera import Camera
+from fastsr.model.coverage import STILL, phase_spread, phases
+from fastsr.model.lighting import Lighting
+from fastsr.model.noise import Noise
 from fastsr.priors import HuberBlend
 from fastsr.priors.base import Scene
 from fastsr.psf import Gaussian
-from fastsr.reconstruct import Reconstruction
-from fastsr.refinement import Comparisons, refine_flow, refine_matrices
-from fastsr.region import Region
 from fastsr.registration.blocks import Blocks
 from fastsr.registration.dense import register_dense
 from fastsr.registration.photometry import fit_shading
 from fastsr.request import Request
-from fastsr.rings import has_dark_ground
+from fastsr.solve.colour import colour_basis
+from fastsr.solve.interpolation import first_image
+from fastsr.solve.plan import margin
+from fastsr.solve.reconstruct import Reconstruction
+from fastsr.solve.refinement import Comparisons, refine_flow, refine_matrices
+from fastsr.solve.region import Region
+from fastsr.solve.rings import has_dark_ground
 from fastsr.solvers import ConjugateGradient
 
 _USUAL_SIGMA = 0.38  # of a sharp camera with square pixels; the search for the PSF starts here

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsr.arrays import Array
-from fastsr.blur import Blur
-from fastsr.fold import Fold
-from fastsr.interpolation import first_image
+from fastsr.core.arrays import Array
 from fastsr.losses import Loss
-from fastsr.objective import Basis, Objective
+from fastsr.model.blur import Blur
+from fastsr.model.fold import Fold
+from fastsr.model.vectors import dot
 from fastsr.priors import Markov
 from fastsr.psf import PSF
-from fastsr.reconstruct import Reconstruction
+from fastsr.solve.interpolation import first_image
+from fastsr.solve.objective import Basis, Objective
+from fastsr.solve.reconstruct import Reconstruction
 from fastsr.solvers import ConjugateGradient, Solver
-from fastsr.vectors import dot
 
 
 class Trial(NamedTuple):

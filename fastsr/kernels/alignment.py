@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsr.kernels.compiling import helper, kernel
 from fastsr.kernels.geometry import FIRST, LEFT, PLACES, TOP, Geometry, Placed, bilinear, place, placed
-from fastsr.kernels.lanes import WIDTH, Lanes, sqrt, total
-from fastsr.kernels.memory import load, padded, scratch, store, zeros
+from fastsr.kernels.simd.compiling import helper, kernel
+from fastsr.kernels.simd.lanes import WIDTH, Lanes, sqrt, total
+from fastsr.kernels.simd.memory import load, padded, scratch, store, zeros
 
 TERMS = 11
 """The eight entries of a homography's change, row by row; the gain; the offset; the residual."""

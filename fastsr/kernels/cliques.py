@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsr.kernels.compiling import helper, kernel
-from fastsr.kernels.lanes import WIDE, Lanes, sqrt, total
-from fastsr.kernels.memory import load_wide, padded, scratch, store, zeros_wide
+from fastsr.kernels.simd.compiling import helper, kernel
+from fastsr.kernels.simd.lanes import WIDE, Lanes, sqrt, total
+from fastsr.kernels.simd.memory import load_wide, padded, scratch, store, zeros_wide
 
 
 class Bank(NamedTuple):

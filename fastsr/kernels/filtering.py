@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsr.kernels.compiling import helper, kernel
-from fastsr.kernels.lanes import WIDE, WIDTH, Lanes
-from fastsr.kernels.memory import load_wide, padded, prefetch, scratch, store, zeros_wide
 from fastsr.kernels.sampling import CENTRE, DIAGONAL, DOWN, RIGHT
+from fastsr.kernels.simd.compiling import helper, kernel
+from fastsr.kernels.simd.lanes import WIDE, WIDTH, Lanes
+from fastsr.kernels.simd.memory import load_wide, padded, prefetch, scratch, store, zeros_wide
 
 
 class Terms(NamedTuple):

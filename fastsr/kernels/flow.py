@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsr.kernels.alignment import linearise
-from fastsr.kernels.compiling import helper, kernel
 from fastsr.kernels.geometry import FIRST, PLACES, Geometry, Placed, place, placed
-from fastsr.kernels.lanes import WIDTH, Lanes
-from fastsr.kernels.memory import load, padded, scratch, store
+from fastsr.kernels.simd.compiling import helper, kernel
+from fastsr.kernels.simd.lanes import WIDTH, Lanes
+from fastsr.kernels.simd.memory import load, padded, scratch, store
 
 
 @helper

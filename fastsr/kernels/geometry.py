@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsr.kernels.compiling import helper
-from fastsr.kernels.lanes import WIDTH, Lanes, convert, floor, ramp, where
-from fastsr.kernels.memory import gather_pairs, load, store, zeros
+from fastsr.kernels.simd.compiling import helper
+from fastsr.kernels.simd.lanes import WIDTH, Lanes, convert, floor, ramp, where
+from fastsr.kernels.simd.memory import gather_pairs, load, store, zeros
 
 
 class Geometry(NamedTuple):

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsr.kernels.compiling import helper, kernel
 from fastsr.kernels.geometry import FIRST, PLACES, TOP, Geometry, bilinear, clip_range, place, placed
-from fastsr.kernels.lanes import WIDTH, Lanes, where
-from fastsr.kernels.memory import load, padded, scatter_add, scratch, store, zeros
+from fastsr.kernels.simd.compiling import helper, kernel
+from fastsr.kernels.simd.lanes import WIDTH, Lanes, where
+from fastsr.kernels.simd.memory import load, padded, scatter_add, scratch, store, zeros
 
 CENTRE, RIGHT, DOWN, DIAGONAL = range(4)
 """The planes of the stencil S' diag(weights) S: the weight of a pixel, and of its ties to its neighbours."""

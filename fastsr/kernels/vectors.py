@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsr.kernels.compiling import kernel
-from fastsr.kernels.lanes import WIDE, total
-from fastsr.kernels.memory import load_wide, store, zeros_wide
+from fastsr.kernels.simd.compiling import kernel
+from fastsr.kernels.simd.lanes import WIDE, total
+from fastsr.kernels.simd.memory import load_wide, store, zeros_wide
 
 
 @kernel

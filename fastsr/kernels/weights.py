@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsr.kernels.compiling import helper, kernel
 from fastsr.kernels.geometry import FIRST, PLACES, Geometry, place, placed
-from fastsr.kernels.lanes import WIDTH, Lanes, sqrt, total, where
-from fastsr.kernels.memory import gather_pairs, load, scratch, store, zeros
+from fastsr.kernels.simd.compiling import helper, kernel
+from fastsr.kernels.simd.lanes import WIDTH, Lanes, sqrt, total, where
+from fastsr.kernels.simd.memory import gather_pairs, load, scratch, store, zeros
 
 GAIN, OFFSET, VARIANCE, SLOPE, LEVEL, SLACK, LENIENCE, DOUBT, SPIKE, ENERGY, BIAS, ROUNDING = range(12)
 """The columns of the table of each view's parameters.

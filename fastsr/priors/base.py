@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, run
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastsr.arrays import Array, finite, require_positive
-from fastsr.blur import Blur
+from fastsr.core.arrays import Array, finite, require_positive
+from fastsr.model.blur import Blur
 from fastsr.priors.field import Clique, Field
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ class Markov(ABC):
         ``A @ image.ravel()`` is the gradient. Solving ``(W.normal() + A) x = W.T @ y`` and repeating with the new
         image never raises the cost. For a Gaussian prior, A is the inverse covariance and the same for any image.
         """
-        from fastsr.linear import ImageOperator, Map  # scipy.sparse is slow to import
+        from fastsr.model.linear import ImageOperator, Map  # scipy.sparse is slow to import
 
         if np.ndim(image) != 2:
             raise ValueError("the subproblem is that of one 2-D image")

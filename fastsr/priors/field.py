@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastsr import parallel
-from fastsr.arrays import Array
-from fastsr.blur import FREQUENCIES
+from fastsr.core import parallel
+from fastsr.core.arrays import Array
 from fastsr.kernels import cliques
+from fastsr.model.blur import FREQUENCIES
 
 
 class Clique(NamedTuple):
@@ -60,7 +60,7 @@ class Field:
             group,
         )
         self.spectrum: Array = np.einsum("f,fij->ij", weights.sum(axis=1) + stiffness, powers)
-        """The curvature where the image is flat, on the grid of `fastsr.blur.FREQUENCIES`."""
+        """The curvature where the image is flat, on the grid of `fastsr.model.blur.FREQUENCIES`."""
 
     def _run(self, image: Array, vector: Array, base: Array, out: Array) -> float:
         energies, work = np.zeros(image.shape[1]), image.size * (1 + len(self.bank.taps) / 2)

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastsr.arrays import require_positive
-from fastsr.blur import Blur
+from fastsr.core.arrays import require_positive
+from fastsr.model.blur import Blur
 from fastsr.priors.base import Markov, Scene
 from fastsr.priors.field import Clique
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from fastsr.arrays import require_positive
+from fastsr.core.arrays import require_positive
 from fastsr.priors.base import Markov, Scene
 from fastsr.priors.field import Clique
 from fastsr.priors.huber import edge_slope

@@ -7,11 +7,11 @@ from numbers import Integral
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fastsr.arrays import Array
-from fastsr.burst import Views
-from fastsr.grid import affine
-from fastsr.motion import Motion
-from fastsr.sampler import Sampler
+from fastsr.core.arrays import Array
+from fastsr.core.grid import affine
+from fastsr.model.burst import Views
+from fastsr.model.motion import Motion
+from fastsr.model.sampler import Sampler
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fastsr.arrays import Array
-from fastsr.blur import Blur
-from fastsr.grid import affine
-from fastsr.motion import Motion
+from fastsr.core.arrays import Array
+from fastsr.core.grid import affine
+from fastsr.model.blur import Blur
+from fastsr.model.motion import Motion
 from fastsr.registration.pyramid import Level
 
 

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastsr import parallel
-from fastsr.arrays import Array, Shape
-from fastsr.burst import Views
+from fastsr.core import parallel
+from fastsr.core.arrays import Array, Shape
 from fastsr.kernels import flow
-from fastsr.motion.motion import Motion, node_shape
+from fastsr.model.burst import Views
+from fastsr.model.motion.motion import Motion, node_shape
+from fastsr.model.sampler import Sampler, enlarged
 from fastsr.registration.pyramid import Pyramid
-from fastsr.sampler import Sampler, enlarged
 
 _SPACING = 8  # pixels of the reference, at each level, between two nodes
 _WIDEST = 24  # frame pixels between the nodes of the result; the halo of a tile grows with it

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsr.arrays import Array, Shape
-from fastsr.burst import Burst
-from fastsr.grid import affine, corners, transform
-from fastsr.motion import Motion
-from fastsr.motion.models import GENERATORS, centring, nearest_in_frame, plausible
+from fastsr.core.arrays import Array, Shape
+from fastsr.core.grid import affine, corners, transform
+from fastsr.model.burst import Burst
+from fastsr.model.motion import Motion
+from fastsr.model.motion.models import GENERATORS, centring, nearest_in_frame, plausible
 from fastsr.registration.correlation import agreement, best_shifts
 from fastsr.registration.gauss_newton import Equations, gather
 from fastsr.registration.photometry import fit_lighting, relit

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastsr import parallel
-from fastsr.arrays import Array, Shape
-from fastsr.blur import Blur
-from fastsr.burst import Views
-from fastsr.devices import module_of
+from fastsr.core import parallel
+from fastsr.core.arrays import Array, Shape
+from fastsr.core.devices import module_of
 from fastsr.kernels import alignment
-from fastsr.motion.models import GENERATORS, centring, nearest
-from fastsr.sampler import Sampler
+from fastsr.model.blur import Blur
+from fastsr.model.burst import Views
+from fastsr.model.motion.models import GENERATORS, centring, nearest
+from fastsr.model.sampler import Sampler
 
 # What is assumed of a step before the data are seen, so that it stays small where they say nothing.
 _LIKELY_MOVE, _LIKELY_GAIN = 3.0, 0.1

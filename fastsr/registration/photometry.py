@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastsr.arrays import Array, Shape
-from fastsr.blur import Blur
-from fastsr.motion import Motion
+from fastsr.core.arrays import Array, Shape
+from fastsr.model.blur import Blur
+from fastsr.model.motion import Motion
 from fastsr.registration.gauss_newton import Equations, gather
 from fastsr.registration.pyramid import Level, Pyramid
 

@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from fastsr.arrays import Array
-from fastsr.blur import Blur
-from fastsr.burst import Burst, Views
-from fastsr.grid import affine
-from fastsr.motion import Motion
+from fastsr.core.arrays import Array
+from fastsr.core.grid import affine
+from fastsr.model.blur import Blur
+from fastsr.model.burst import Burst, Views
+from fastsr.model.motion import Motion
+from fastsr.model.sampler import Sampler
 from fastsr.registration.gauss_newton import with_slopes
-from fastsr.sampler import Sampler
 
 _LARGEST = 40_000  # pixels of a view at the finest level, about
 _SMALLEST = 16  # pixels on the short side of the coarsest level

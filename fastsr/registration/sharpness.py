@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastsr.arrays import Array
-from fastsr.blur import Blur
-from fastsr.burst import Burst
+from fastsr.core.arrays import Array
+from fastsr.model.blur import Blur
+from fastsr.model.burst import Burst
 
 _LARGEST = 1024  # the side of the central window that is judged
 

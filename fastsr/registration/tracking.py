@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from fastsr.arrays import Array
-from fastsr.burst import Burst
-from fastsr.grid import Box, affine
-from fastsr.motion import Motion
+from fastsr.core.arrays import Array
+from fastsr.core.grid import Box, affine
+from fastsr.model.burst import Burst
+from fastsr.model.motion import Motion
+from fastsr.model.sampler import Sampler
 from fastsr.registration.direct import register_parametric
 from fastsr.registration.pyramid import Pyramid
-from fastsr.sampler import Sampler
 
 
 def track(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import NamedTuple
 
-from fastsr.arrays import Array
+from fastsr.core.arrays import Array
 
 
 class Problem(NamedTuple):

@@ -6,9 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from fastsr.arrays import Array
+from fastsr.core.arrays import Array
+from fastsr.model.vectors import combine, dot
 from fastsr.solvers.base import Problem, Solver, Step
-from fastsr.vectors import combine, dot
 
 _MOST_TRIALS = 20
 _SETBACK = 0.05  # the share of the gain so far that a given stride may lose

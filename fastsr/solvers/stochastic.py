@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastsr.arrays import Array
+from fastsr.core.arrays import Array
+from fastsr.model.vectors import combine, dot
 from fastsr.solvers.base import Problem, Solver, Step
-from fastsr.vectors import combine, dot
 
 
 @dataclass(frozen=True)

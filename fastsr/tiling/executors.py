@@ -5,11 +5,11 @@ from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, TypeVar
 
-from fastsr import parallel
-from fastsr.arrays import Array
-from fastsr.descent import Descent
-from fastsr.devices import module_of, moved
-from fastsr.grid import Box
+from fastsr.core import parallel
+from fastsr.core.arrays import Array
+from fastsr.core.devices import module_of, moved
+from fastsr.core.grid import Box
+from fastsr.solve.descent import Descent
 from fastsr.tiling.tiles import Job, Solution
 
 Value = TypeVar("Value")

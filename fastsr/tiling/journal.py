@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fastsr.grid import Box
+from fastsr.core.grid import Box
 from fastsr.tiling.tiles import Job, Solution
 
 _FORMAT = 1

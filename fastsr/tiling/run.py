@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from fastsr.arrays import Array
-from fastsr.burst import Burst
-from fastsr.descent import Descent
-from fastsr.grid import Box
-from fastsr.motion import Motion
-from fastsr.plan import Plan
+from fastsr.core.arrays import Array
+from fastsr.core.grid import Box
+from fastsr.model.burst import Burst
+from fastsr.model.motion import Motion
+from fastsr.solve.descent import Descent
+from fastsr.solve.plan import Plan
 from fastsr.tiling.executors import Cluster, Local, Outputs, write_pixels
 from fastsr.tiling.journal import Journal, fingerprint
 from fastsr.tiling.tiles import Job, Solution, bytes_per_pixel, halo, split

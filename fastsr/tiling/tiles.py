@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from fastsr.arrays import Array, Shape
-from fastsr.bayes.nuisance import marginalize
-from fastsr.bayes.uncertainty import Uncertainty
-from fastsr.burst import Burst
-from fastsr.descent import Descent
-from fastsr.devices import moved
-from fastsr.grid import Box, transform
-from fastsr.plan import Plan, margin
-from fastsr.reconstruct import Weighed
-from fastsr.region import Region
+from fastsr.core.arrays import Array, Shape
+from fastsr.core.devices import moved
+from fastsr.core.grid import Box, transform
+from fastsr.estimation.bayes.nuisance import marginalize
+from fastsr.estimation.bayes.uncertainty import Uncertainty
+from fastsr.model.burst import Burst
+from fastsr.solve.descent import Descent
+from fastsr.solve.plan import Plan, margin
+from fastsr.solve.reconstruct import Weighed
+from fastsr.solve.region import Region
 
 _REACH = 8  # frame pixels beyond which a sample hardly matters to a pixel
 

@@ -5,7 +5,7 @@ import sys
 import numba
 import pytest
 
-from fastsr.devices import module_for
+from fastsr.core.devices import module_for
 
 
 @pytest.fixture(scope="module")

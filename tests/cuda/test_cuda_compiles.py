@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import fastsr
-from fastsr.blur import Blur
-from fastsr.sampler import Sampler
+from fastsr.model.blur import Blur
+from fastsr.model.sampler import Sampler
 
 pytestmark = pytest.mark.ptx
 

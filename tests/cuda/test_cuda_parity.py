@@ -3,16 +3,17 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastsr
-from fastsr import ImagingOperator, Motion, parallel, priors, super_resolve
-from fastsr.blur import Blur
-from fastsr.burst import MOSAICS, Views
-from fastsr.colour import mix
-from fastsr.fold import Fold
-from fastsr.grid import resizing
+from fastsr import ImagingOperator, Motion, priors, super_resolve
+from fastsr.core import parallel
+from fastsr.core.grid import resizing
 from fastsr.kernels import flow, weights
+from fastsr.model.blur import Blur
+from fastsr.model.burst import MOSAICS, Views
+from fastsr.model.fold import Fold
+from fastsr.model.sampler import Sampler
+from fastsr.model.vectors import combine, dot
 from fastsr.registration.gauss_newton import gather, with_slopes
-from fastsr.sampler import Sampler
-from fastsr.vectors import combine, dot
+from fastsr.solve.colour import mix
 
 pytestmark = pytest.mark.cuda
 

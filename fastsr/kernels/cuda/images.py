@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from fastsr.devices import module_of
+from fastsr.core.devices import module_of
 from fastsr.kernels import cliques, filtering
 from fastsr.kernels.cliques import Bank
 from fastsr.kernels.cuda.compiling import cuda_kernel, device_function, launch, shared

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastsr.arrays import Array
+from fastsr.core.arrays import Array
 from fastsr.priors.base import Scene
 from fastsr.priors.field import Clique
 

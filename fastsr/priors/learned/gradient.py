@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fastsr.arrays import Array
+from fastsr.core.arrays import Array
 from fastsr.priors.field import Field
 from fastsr.priors.learned.experts import SIDE, Experts, traits
 from fastsr.priors.learned.lessons import Lesson, Path

@@ -7,19 +7,19 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from fastsr.arrays import Array
-from fastsr.blur import Blur
-from fastsr.fold import Fold
-from fastsr.grid import Grid
-from fastsr.motion import Motion
-from fastsr.preconditioner import inverse_filter
+from fastsr.core.arrays import Array
+from fastsr.core.grid import Grid
+from fastsr.model.blur import Blur
+from fastsr.model.fold import Fold
+from fastsr.model.motion import Motion
+from fastsr.model.sampler import Sampler
 from fastsr.priors.base import Scene
 from fastsr.priors.field import Field
 from fastsr.priors.huber import HuberBlend
 from fastsr.psf import Gaussian
-from fastsr.sampler import Sampler
 from fastsr.simulation import simulate
 from fastsr.solvers import ConjugateGradient, Problem
+from fastsr.solvers.preconditioner import inverse_filter
 
 PATCH = 96
 """The side of a lesson, in output pixels."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastsr.arrays import Array
+from fastsr.core.arrays import Array
 from fastsr.priors.learned.experts import SIDE, Experts
 
 # The order of a derivative, its direction in degrees, and the shape of its filter.

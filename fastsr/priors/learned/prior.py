@@ -11,7 +11,7 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastsr.arrays import Array, finite, require_positive
+from fastsr.core.arrays import Array, finite, require_positive
 from fastsr.priors.base import Markov, Scene
 from fastsr.priors.field import Clique
 from fastsr.priors.huber import SECOND, HuberBlend

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fastsr.arrays import Array
+from fastsr.core.arrays import Array
 from fastsr.priors.learned.experts import Experts
 from fastsr.priors.learned.gradient import error_gradient, field_of, summed
 from fastsr.priors.learned.lessons import Lesson

@@ -1,0 +1,62 @@
+"""Array types, and the checks that turn bad input into a clear error before any kernel runs."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from fastsr.core import resources
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, int]
+Choice = TypeVar("Choice")
+
+MOST_PIXELS = 2**31 - 1
+"""Kernels index an image with 32 bits."""
+
+
+def working_type(dtype: DTypeLike) -> np.dtype[Any]:
+    """Return `dtype`, which must be float32 or float64."""
+    if np.dtype(dtype) not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}")
+    return np.dtype(dtype)
+
+
+def finite(values: ArrayLike, name: str, dtype: DTypeLike = np.float64) -> Array:
+    """Return a copy of `values` as floats, which must all be finite."""
+    if np.asarray(values).dtype.kind not in "buif":
+        raise ValueError(f"{name} must hold real numbers")
+    array = np.array(values, dtype, order="C")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite")
+    return array
+
+
+def require_memory(size: float, what: str, advice: str) -> None:
+    """Refuse work that needs `size` bytes if the machine, or the container, has fewer."""
+    if size > (memory := resources.memory()):
+        raise ValueError(f"{what} needs {size / 1e9:,.1f} GB, but there are {memory / 1e9:.1f} GB. {advice}")
+
+
+def choose(choices: Mapping[str, Choice], name: object, keyword: str) -> Choice:
+    """Return the choice that a keyword names."""
+    if not isinstance(name, str) or name not in choices:
+        raise ValueError(f"{keyword} must be one of {', '.join(map(repr, choices))}, not {name!r}")
+    return choices[name]
+
+
+def require_positive(owner: object, *names: str) -> None:
+    """Check that the named attributes of a settings object are positive numbers or None."""
+    for name in names:
+        if (value := getattr(owner, name)) is not None and not 0 < value < np.inf:
+            raise ValueError(f"the {name} of {type(owner).__name__} must be a positive number, not {value!r}")
+
+
+def expect_temporaries(size: float) -> None:
+    """Let the allocator know that about `size` bytes will be taken and freed again and again.
+
+    glibc hands freed memory back to the system, and faults it in anew, until it has once seen a block of that size
+    (up to 32 MB) freed. On a small image those faults take a quarter of the time. The block is never touched.
+    """
+    np.empty(int(min(size, 31e6)), np.uint8)

@@ -1,0 +1,134 @@
+"""Noise, prior weight and PSF with the image integrated out: exactly for a Gaussian prior, variationally for others.
+
+The evidence is that of Michael Tipping and Christopher Bishop, "Bayesian Image Super-Resolution". The variational
+bound is that of Derin Babacan, Rafael Molina and Aggelos Katsaggelos, "Variational Bayesian Super Resolution".
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsr.core.arrays import Array
+from fastsr.estimation.bayes.lanczos import log_determinant
+from fastsr.estimation.bayes.posterior import Filter, Posterior, frame_noise
+from fastsr.losses import Loss
+from fastsr.model.vectors import dot
+from fastsr.priors import Flat, Markov
+from fastsr.priors.field import Clique
+from fastsr.psf import PSF
+from fastsr.solve.objective import Basis
+from fastsr.solve.reconstruct import Reconstruction
+
+_MOST_ROUNDS = 20
+_MOST_CHANGE = 8.0  # of the weight, in one round
+
+
+class Inference(NamedTuple):
+    """The posterior means of all that is unknown. Values are normalised."""
+
+    posterior: Posterior
+    mean: Array
+    noise: float
+    weight: float
+    """The prior's precision over the noise's."""
+    freedom: float
+    """The degrees of freedom that the frames determine, less those that the prior leaves free anyway."""
+    misfit: float
+    """The weighted sum of the squared residuals."""
+
+
+class Evidence:
+    """The frames of a small region, folded once. Traces are estimated from `draws` draws of noise.
+
+    Parameters
+    ----------
+    noise : float, optional
+        The normalised noise, if it is known.
+    tolerance : float
+        The relative change of a solution, and a fifth of that of the weight, at which they count as settled.
+    """
+
+    def __init__(
+        self, estimate: Reconstruction, loss: Loss, noise: float | None = None, draws: int = 1, tolerance: float = 0.01
+    ) -> None:
+        self.estimate = Reconstruction(
+            estimate.region, replace(estimate.camera), Flat(), estimate.basis.colours, estimate.image()
+        )
+        self.estimate.fresh, self.noise, self.tolerance, counts = False, noise, tolerance, []
+        # A sample that was all but rejected says nothing about the noise.
+        self.estimate.refold(loss, lambda weighed: counts.append(np.count_nonzero(weighed.weights > 0.01)))
+        self.samples = int(sum(counts)) * estimate.burst.channels
+        self.draws = [frame_noise(self.estimate, loss, draw) for draw in range(draws)]
+
+    def infer(self, prior: Markov, psfs: tuple[PSF, ...]) -> Inference:
+        """Update the image's posterior, the noise and the prior's weight in turn, until the weight has settled.
+
+        The updates are MacKay's, which have the fixed point of expectation maximisation and reach it far sooner.
+        """
+        estimate, cliques, weight = self.estimate, prior.cliques(), prior.weight or 1.0
+        estimate.camera.psfs, estimate.basis = psfs, Basis(estimate.basis.colours, prior, estimate.burst)
+        estimate.folds = [replace(fold, blur=blur) for fold, blur in zip(estimate.folds, estimate.blurs(), strict=True)]
+        posterior = Posterior(estimate, [Filter(clique.taps) for clique in cliques], self.tolerance)
+        mean, pulls, spreads = estimate.variable, list(map(posterior.pull, self.draws)), np.zeros(len(cliques))
+        for _ in range(_MOST_ROUNDS):
+            squares = [each(mean) ** 2 + float(spread) for each, spread in zip(posterior.filters, spreads, strict=True)]
+            posterior.weights = [weight * each for each in _bounds(cliques, prior.group, squares, estimate.burst.unit)]
+            mean = posterior.mean(mean)
+            freedom = float(np.mean([dot(pull, posterior.solve(pull)) for pull in pulls]))
+            fitted = dot(mean, posterior.objective.normal(mean, np.empty_like(mean)))
+            misfit = max(2 * estimate.constant + fitted - 2 * dot(mean, posterior.objective.right_side()), 1e-12)
+            noise = self.noise or float(np.sqrt(misfit / max(self.samples - freedom, 1)))
+            found = Inference(posterior, mean, noise, weight, max(freedom - len(mean), 1e-3), misfit)
+            change = np.clip(noise**2 * found.freedom / (_roughness(found) + 1e-20), 1 / _MOST_CHANGE, _MOST_CHANGE)
+            if abs(np.log(change)) < 5 * self.tolerance and (spreads.any() or is_quadratic(prior)):
+                break
+            weight *= float(change)
+            if not is_quadratic(prior):
+                deviations = [posterior.deviation(noise, draw) for draw, noise in enumerate(self.draws)]
+                spreads = found.noise**2 * np.array(
+                    [np.mean([np.mean(each(one) ** 2) for one in deviations]) for each in posterior.filters]
+                )
+        return found
+
+    def logarithm(self, found: Inference, draws: int = 1) -> float:
+        """Return the log evidence of an inference under a Gaussian prior on differences, less a constant."""
+        planes, variance = len(found.mean), found.noise**2
+        determinant = log_determinant(found.posterior.product, found.mean, draws)
+        occam = determinant - (found.mean.size - planes) * np.log(found.weight)
+        return float(
+            -((self.samples - planes) * np.log(variance) + occam + (found.misfit + _roughness(found)) / variance) / 2
+        )
+
+    def matched(self, prior: Markov, found: Inference) -> Markov:
+        """Return a prior with the weight at which it pulls on the posterior mean as hard as the inferred one did.
+
+        The mode under that weight is then near the mean. Under the inferred weight itself it would be far smoother.
+        """
+        burst, mean = self.estimate.burst, found.mean
+        cliques = prior.cliques()
+        squares = [Filter(clique.taps)(mean) ** 2 for clique in cliques]
+        pull = sum(map(dot, squares, _bounds(cliques, prior.group, squares, burst.unit)))
+        return replace(prior, weight=found.noise**2 * found.freedom / (pull + 1e-20))
+
+
+def is_quadratic(prior: Markov) -> bool:
+    """Return whether a prior is Gaussian, so that the bound on its evidence is exact."""
+    return not any(np.isfinite(clique.thresholds).any() for clique in prior.cliques())
+
+
+def _roughness(found: Inference) -> float:
+    """Return ``mean' A mean``, with A the prior's part of the posterior's matrix."""
+    pairs = zip(found.posterior.filters, found.posterior.weights, strict=True)
+    return sum(dot(each(found.mean) ** 2, weights) for each, weights in pairs)
+
+
+def _bounds(cliques: list[Clique], group: int, squares: list[Array], unit: float) -> list[Array]:
+    """Return the weights of the quadratics that touch the Huber potentials at some squared responses."""
+    bounds = []
+    for index, clique in enumerate(cliques):
+        first = index - index % group
+        size = np.sqrt(np.sum(squares[first : first + group], axis=0)) + 1e-12
+        parts = np.column_stack(np.broadcast_arrays(np.ravel(clique.weights), np.ravel(clique.thresholds) / unit))
+        bounds.append(np.sum([weight * np.minimum(threshold / size, 1) for weight, threshold in parts.tolist()], 0))
+    return bounds

@@ -1,0 +1,53 @@
+"""All that is known of how the frames were taken."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastsr.core.arrays import Array, Shape
+from fastsr.model.motion import Motion
+from fastsr.model.noise import Noise
+from fastsr.psf import PSF
+
+_ALIKE = 0.03  # frames share a blur while their transfer functions differ by less than this
+
+
+@dataclass
+class Camera:
+    """The present estimate of everything but the image. Values are normalised as by `fastsr.model.burst.Burst`."""
+
+    motion: Motion
+    lighting: Array
+    """(K, 2): gain and offset."""
+    psfs: tuple[PSF, ...]
+    noise: Noise
+    frames: Array
+    """The frames that count."""
+    reference: int | None
+    """The frame that wins where frames disagree, if there is one."""
+    dark_ground: bool = False
+    """Whether the scene is a few bright things on a dark ground."""
+
+    @property
+    def sigma(self) -> float:
+        """The noise of a typical frame, whose samples have a weight of one."""
+        return float(np.median(self.noise.sigmas[self.frames]))
+
+    def groups(self, frame_shape: Shape, scale: Array) -> list[tuple[Array, Array]]:
+        """Return the sets of frames that can share one blur of the image, each with its Jacobian to the image.
+
+        Under affine motion, blurring a frame is the same as blurring the image with the distorted PSF. So zoom, and
+        a PSF for each frame, cost one fold for each set and nothing for each frame.
+        """
+        jacobians = self.motion.jacobians(np.array([frame_shape]) / 2)[:, 0]
+        left, groups, leader = self.frames, [], None
+        while len(left):
+            # The first set is that of frames which are neither turned nor zoomed; its blur is separable.
+            jacobian, psf = np.eye(2) if leader is None else jacobians[leader], self.psfs[left[0]]
+            alike = psf.mismatch(scale, np.linalg.inv(jacobian) @ jacobians[left]) <= _ALIKE
+            alike &= [self.psfs[frame] == psf for frame in left]
+            if alike.any():
+                groups.append((left[alike], scale[:, None] * jacobian))
+            left = left[~alike]
+            leader = left[0] if len(left) else None
+        return groups

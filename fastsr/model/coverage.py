@@ -1,0 +1,55 @@
+"""How well the pixels of the frames cover the output."""
+
+import numpy as np
+
+from fastsr.core.arrays import Array
+from fastsr.core.grid import Grid, transform
+from fastsr.model.motion import Motion
+from fastsr.model.sampler import Sampler
+from fastsr.solve.interpolation import tent
+
+STILL = 0.03
+"""Frames whose `phase_spread` is less sample the same points."""
+
+
+def phases(motion: Motion, grid: Grid, pitch: int) -> Array:
+    """Return where each frame's pixels lie between the reference's, from 0 to 1, as (K, place, 2) at 25 places.
+
+    Pixels of one colour lie `pitch` apart.
+    """
+    places = grid.box.corner + (np.indices((5, 5)).reshape(2, -1).T + 0.5) / 5 * grid.box.shape - 0.5
+    pixels = np.rint(transform(np.linalg.inv(motion.matrices), places) / pitch) * pitch
+    return np.asarray((motion.apply(pixels) / pitch + 0.5) % 1)
+
+
+def phase_coverage(phases: Array, scale: Array) -> float:
+    """Return the share of the output pixels within a frame pixel that hold a sample of some frame."""
+    cells = np.ceil(scale - 1e-9).astype(int)
+    # The first frame is put in the middle of a cell, so that frames which hardly move stay in one.
+    indices = np.floor((phases - phases[0]) * cells + 0.5).astype(int) % cells @ (cells[1], 1)
+    return float(np.mean(1 + np.count_nonzero(np.diff(np.sort(indices, axis=0), axis=0), axis=0)) / cells.prod())
+
+
+def phase_spread(phases: Array) -> float:
+    """Return the RMS sub-pixel distance of the frames from the first, in frame pixels."""
+    return float(np.sqrt(np.mean(np.square((phases - phases[0] + 0.5) % 1 - 0.5).sum(axis=2))))
+
+
+def density(motion: Motion, grid: Grid) -> Array:
+    """Return the samples to an output pixel, averaged over about a frame pixel."""
+    counts = np.zeros((1, *grid.image_shape), np.float32)
+    bounds = (-0.5, grid.image_shape[0] - 0.5, -0.5, grid.image_shape[1] - 0.5)
+    ones = np.ones((1, 1, *grid.frame_shape), np.float32)
+    for frame in range(len(motion)):
+        Sampler(
+            motion, grid.frame_shape, grid.image_shape, grid.placement, frames=np.array([frame]), bounds=bounds
+        ).fold(ones, counts)
+    return np.asarray(tent(grid.scale, np.float32)(counts)[0])
+
+
+def covered(motion: Motion, grid: Grid) -> Array:
+    """Return which output pixels lie within every frame, by its matrix."""
+    inside, bounds = np.ones(grid.image_shape, bool), (-0.5, grid.frame_shape[0] - 0.5, -0.5, grid.frame_shape[1] - 0.5)
+    for matrix in np.linalg.inv(grid.placement @ motion.matrices):
+        inside &= Sampler(Motion(matrix[None]), grid.image_shape, (2, 2), np.eye(3)).within(bounds)[0]
+    return inside

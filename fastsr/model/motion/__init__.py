@@ -1,0 +1,5 @@
+"""How frames move against the reference."""
+
+from fastsr.model.motion.motion import Motion
+
+__all__ = ["Motion"]

@@ -1,0 +1,63 @@
+"""The parametric motion models, as nested families of 3 by 3 matrices about the centre of the frame."""
+
+import numpy as np
+
+from fastsr.core.arrays import Array, Shape
+from fastsr.core.grid import affine, corners
+
+_ENTRY = np.eye(9).reshape(3, 3, 3, 3)
+_SHIFTS = [_ENTRY[0, 2], _ENTRY[1, 2]]
+_TURN, _ZOOM = _ENTRY[1, 0] - _ENTRY[0, 1], _ENTRY[0, 0] + _ENTRY[1, 1]
+
+GENERATORS = {
+    "translation": np.array(_SHIFTS),
+    "rigid": np.array([*_SHIFTS, _TURN]),
+    "similarity": np.array([*_SHIFTS, _TURN, _ZOOM]),
+    "affine": _ENTRY.reshape(9, 3, 3)[:6],
+    "homography": _ENTRY.reshape(9, 3, 3)[:8],
+}
+"""From the simplest model on, the directions in which a matrix of each can change."""
+
+
+def centring(frame_shape: Shape) -> Array:
+    """Return the matrix that takes frame pixels to coordinates about the centre in which the long side spans 2."""
+    half = max(frame_shape) / 2
+    return affine(1 / half, -(np.array(frame_shape) - 1) / 2 / half)
+
+
+def nearest(matrices: Array, model: str) -> Array:
+    """Return the members of a model that are nearest to (K, 3, 3) matrices in centred coordinates."""
+    result = np.asarray(matrices / matrices[:, 2:, 2:])
+    if model != "homography":
+        result[:, :2, :2] -= result[:, :2, 2:] @ result[:, 2:, :2]
+        result[:, 2, :2] = 0
+    if model in ("translation", "rigid", "similarity"):
+        turn = (result[:, 0, 0] + result[:, 1, 1] + 1j * (result[:, 1, 0] - result[:, 0, 1])) / 2
+        turn = {"translation": np.ones_like(turn), "rigid": np.exp(1j * np.angle(turn)), "similarity": turn}[model]
+        result[:, 0, 0], result[:, 0, 1], result[:, 1, 0], result[:, 1, 1] = turn.real, -turn.imag, turn.imag, turn.real
+    return result
+
+
+def nearest_in_frame(matrices: Array, model: str, frame_shape: Shape) -> Array:
+    """Return the members of a model that are nearest to (K, 3, 3) matrices in frame pixels."""
+    centred = centring(frame_shape)
+    result = np.linalg.inv(centred) @ nearest(centred @ matrices @ np.linalg.inv(centred), model) @ centred
+    return np.asarray(result / result[:, 2:, 2:])
+
+
+def anchored(matrices: Array, anchors: Array, model: str, frame_shape: Shape) -> Array:
+    """Return (K, 3, 3) matrices to the mean position of the frames `anchors`, instead of to their present reference."""
+    middle = nearest_in_frame(
+        matrices[anchors].mean(axis=0)[None], model if model in GENERATORS else "homography", frame_shape
+    )
+    result = np.linalg.inv(middle) @ matrices
+    if len(anchors) == 1:
+        result[anchors] = np.eye(3)
+    return np.asarray(result / result[:, 2:, 2:])
+
+
+def plausible(matrices: Array, frame_shape: Shape) -> Array:
+    """Return which matrices neither mirror the frame, nor crush it, nor tilt it towards the horizon."""
+    depths = matrices[:, 2, 1::-1] @ corners(frame_shape).T + matrices[:, 2, 2:]
+    areas = np.linalg.det(matrices)
+    return np.asarray((depths.min(axis=1) > 0.3 * depths.max(axis=1)) & (areas > 0.02) & (areas < 50))

@@ -1,0 +1,125 @@
+"""Bilinear sampling S of an image at the pixels of a set of views, and the fold of views onto the image."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastsr.core import parallel
+from fastsr.core.arrays import MOST_PIXELS, Array, Shape
+from fastsr.core.devices import module_of
+from fastsr.core.grid import affine
+from fastsr.kernels import sampling
+from fastsr.kernels.geometry import Geometry
+from fastsr.model.motion import Motion
+
+ANYWHERE = (-1e9, 1e9, -1e9, 1e9)
+"""Bounds within which every sample counts."""
+
+_NO_FLOW = np.zeros((0, 2, 2, 2), np.float32)
+_SLACK = 1e-4  # a sample on the image's edge counts, whichever way it was rounded
+
+
+class Sampler:
+    """Where the pixels of some views fall on an image. A view is a frame, or a window or finer grid laid on one.
+
+    Parameters
+    ----------
+    motion : Motion
+        From each frame to the reference.
+    view_shape, image_shape : (int, int)
+    placement : (3, 3) or (view, 3, 3) ndarray
+        The scaling and shift from the reference to the image.
+    frames : (view,) ndarray, optional
+        The frame of each view; by default there is one view of each.
+    origins, step : array_like
+        In (row, col) frame pixels, the first pixel of each view and the distance between its pixels.
+    bounds : (4,) or (view, 4) array_like, optional
+        The least and greatest row, then column, of the image at which samples count; by default all of it.
+    mosaic : (2, 2) array_like, optional
+        The image plane that a pixel sees, by the parity of its row and column.
+    """
+
+    def __init__(
+        self,
+        motion: Motion,
+        view_shape: Shape,
+        image_shape: Shape,
+        placement: Array,
+        *,
+        frames: Array | None = None,
+        origins: ArrayLike = 0,
+        step: ArrayLike = 1,
+        bounds: ArrayLike | None = None,
+        mosaic: ArrayLike | None = None,
+    ) -> None:
+        frames = np.arange(len(motion)) if frames is None else frames
+        self.shape, self.image_shape, self.placement = (len(frames), *view_shape), image_shape, placement
+        limits, lattice, pattern = np.empty((len(frames), 4)), np.empty((len(frames), 3, 2)), np.zeros((2, 2))
+        limits[:] = (
+            (-_SLACK, image_shape[0] - 1 + _SLACK, -_SLACK, image_shape[1] - 1 + _SLACK) if bounds is None else bounds
+        )
+        lattice[:, 0], lattice[:, 1] = np.divide(step, motion.spacing), np.divide(origins, motion.spacing)
+        lattice[:, 2] = placement[..., (1, 0), (1, 0)]
+        pattern[:] = 0 if mosaic is None else mosaic
+        self.planes = int(pattern.max()) + 1
+        if self.planes * image_shape[0] * image_shape[1] > MOST_PIXELS:
+            raise ValueError(f"an image of {image_shape[0]} by {image_shape[1]} pixels is too large for one operator")
+        matrices = placement @ motion.matrices[frames] @ affine(step, origins)
+        flow = _NO_FLOW if motion.nodes is None else motion.nodes
+        self.geometry = Geometry(matrices, limits, flow, frames.astype(np.int64), lattice, pattern)
+        self._cost = 10 if motion.nodes is None else 25
+
+    def every(self, step: int) -> "Sampler":
+        """Return the sampler of every `step`-th pixel of the views. An odd step keeps a mosaic."""
+        sparse, geometry = copy.copy(self), self.geometry
+        sparse.shape = self.shape[0], -(-self.shape[1] // step), -(-self.shape[2] // step)
+        sparse.geometry = geometry._replace(
+            matrices=geometry.matrices @ affine(step), lattice=geometry.lattice * [[step], [1], [1]]
+        )
+        return sparse
+
+    def within(self, bounds: ArrayLike, module: Any = np) -> Array:
+        """Return which (view, row, col) samples fall within other bounds."""
+        other = copy.copy(self)
+        other.geometry = self.geometry._replace(bounds=np.tile(np.asarray(bounds, float), (self.shape[0], 1)))
+        return other.sample(module.ones((self.planes, 2, 2), np.float32))[:, 0] > 0
+
+    def sample(self, image: Array, outside: float = 0.0, out: Array | None = None) -> Array:
+        """Return the (view, channel, row, col) samples of a (plane, row, col) image."""
+        views, rows, columns = self.shape
+        out = (
+            module_of(image).empty((views, len(image) // self.planes, rows, columns), image.dtype)
+            if out is None
+            else out
+        )
+        parallel.run(sampling.sample, views * rows, out.size * self._cost, image, self.geometry, outside, out)
+        return out
+
+    def fold(
+        self,
+        views: Array,
+        image: Array,
+        stencil: Array | None = None,
+        weights: Array | None = None,
+        lighting: Array | None = None,
+    ) -> None:
+        """Add ``gain * S' weights (views - offset)`` to `image`, and ``gain² S' weights S`` to `stencil`."""
+        weights = image[:0] if weights is None else weights
+        stencil = image[None, :0] if stencil is None else stencil
+        lighting = np.tile((1, 0), (len(views), 1)) if lighting is None else lighting
+        geometry = self.geometry
+        flow = geometry.flow[np.unique(geometry.frames), 0] if len(geometry.flow) else 0
+        reach = float(np.abs(flow).max() * geometry.lattice[:, 2, 0].max())
+        arguments = views, weights, lighting.astype(image.dtype), geometry, reach, 128 + int(8 * reach), image, stencil
+        parallel.run(sampling.fold, image.shape[1], views.size * self._cost * 2, *arguments)
+
+
+def enlarged(planes: Array, shape: Shape, step: ArrayLike, origin: ArrayLike = 0) -> Array:
+    """Interpolate (plane, row, col) at ``origin + step * index`` for the indices of `shape`; the edges extend."""
+    sampler = Sampler(
+        Motion(affine(step, origin)[None]), shape, (planes.shape[1], planes.shape[2]), np.eye(3), bounds=ANYWHERE
+    )
+    result: Array = sampler.sample(planes)[0]
+    return result

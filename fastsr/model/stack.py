@@ -1,0 +1,136 @@
+"""The user's frames and masks as they are stored: checked once, and read in windows."""
+
+import itertools
+import mmap
+import zlib
+from collections.abc import Iterator
+from typing import Any, cast
+
+import numpy as np
+
+from fastsr.core.arrays import Array
+from fastsr.core.devices import module_of, moved, on_device
+
+STRIP = 1 << 22
+"""How many pixels of a frame are read at once, where all of it is needed."""
+
+
+class _Listed:
+    """A list of frames, indexed like a stack without being copied into one."""
+
+    def __init__(self, frames: Any, name: str) -> None:
+        self.frames = [_indexable(frame) if hasattr(frame, "dtype") else np.asarray(frame) for frame in frames]
+        first = self.frames[0].shape if self.frames else (0, 0)
+        for index, frame in enumerate(self.frames):
+            if frame.shape != first:
+                raise ValueError(f"{name} must all have one size, but number {index} is {frame.shape}, not {first}")
+        kinds = {np.dtype(frame.dtype) for frame in self.frames} or {np.dtype(float)}
+        if len({kind.itemsize for kind in kinds if kind.kind in "ui"}) > 1:
+            raise ValueError(f"{name} must share their units, but they mix {' and '.join(sorted(map(str, kinds)))}")
+        self.shape, self.dtype = (len(self.frames), *first), np.result_type(*kinds)
+
+    def __getitem__(self, index: tuple[Any, ...]) -> Any:
+        return self.frames[index[0]][index[1:]]
+
+
+def _indexable(array: Any) -> Any:
+    """Return an array of any library on a GPU as one of CuPy, without a copy, and any other as it is."""
+    return moved(array, module_of(array)) if on_device(array) else array
+
+
+def _stacked(source: Any, name: str) -> Any:
+    """Return something with a shape and a dtype that takes ``[frame, rows, cols]``."""
+    source = _indexable(source)
+    if isinstance(source, (str, bytes)) or not (hasattr(source, "shape") or hasattr(source, "__iter__")):
+        raise TypeError(f"{name} must be arrays, not {type(source).__name__}; fastsr.io.read opens files")
+    stack = source if hasattr(source, "shape") and hasattr(source, "dtype") else _Listed(source, name)
+    if np.dtype(stack.dtype).kind not in "buif":
+        raise TypeError(f"{name} must hold real numbers, not {stack.dtype}")
+    return stack
+
+
+class Stack:
+    """Frames of shape (frame, row, col[, channel]), with masks for each or for all."""
+
+    def __init__(self, frames: Any, masks: Any = None) -> None:
+        self.frames, self.masks = _stacked(frames, "frames"), None if masks is None else _stacked(masks, "masks")
+        self.shape = shape = tuple(self.frames.shape)
+        if 0 in shape:
+            raise ValueError(f"there are no frames, or they are empty: the shape is {shape}")
+        if len(shape) not in (3, 4):
+            raise ValueError(f"frames must have shape (frame, row, col) or (frame, row, col, channel), not {shape}")
+        if len(shape) == 3 and shape[2] <= 4:
+            raise ValueError(f"shape {shape} looks like one colour image; pass a stack of frames, or [image] for one")
+        if min(shape[1:3]) <= 4:
+            hint = "; channels go last" if len(shape) == 4 else ""
+            raise ValueError(f"frames of {shape[1]} by {shape[2]} pixels are too small: a side needs at least 5{hint}")
+        if self.masks is not None and tuple(self.masks.shape) not in (shape[:3], shape[1:3]):
+            raise ValueError(f"masks must have shape {shape[:3]} or {shape[1:3]}, not {tuple(self.masks.shape)}")
+        self.on_device = any(map(on_device, self._arrays()))
+
+    def _arrays(self) -> list[Any]:
+        return self.frames.frames if isinstance(self.frames, _Listed) else [self.frames]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A memory map of a whole file goes to another process by name, not by value.
+        state, frames = self.__dict__, self.frames
+        if (
+            isinstance(frames, np.memmap)
+            and isinstance(frames.base, mmap.mmap)
+            and frames.mode != "c"
+            and frames.filename
+        ):
+            order = "C" if frames.flags.c_contiguous else "F"
+            return state | {"frames": (frames.filename, frames.dtype, "r", frames.offset, frames.shape, order)}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = state | ({"frames": np.memmap(*state["frames"])} if isinstance(state["frames"], tuple) else {})
+
+    def window(self, frame: int, rows: slice, columns: slice = slice(None)) -> tuple[Array, Array | None]:
+        """Return a (row, col, channel) window where it is stored, and its weights, which are zero at NaN and inf."""
+        window, weights = self.frames[frame, rows, columns], None
+        module = module_of(window)
+        values = module.atleast_3d(module.asarray(window))
+        if self.masks is not None:
+            weights = moved(self.masks[(frame, rows, columns)[-len(self.masks.shape) :]], module)
+            if weights.dtype.kind != "b" and not (np.isfinite(weights) & (weights >= 0)).all():
+                raise ValueError(f"masks must be finite and not negative, but that of frame {frame} is not")
+        usable = ~np.atleast_3d(np.ma.getmaskarray(window)) if np.ma.is_masked(window) else None
+        if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+            usable = finite if usable is None else usable & finite
+        if usable is not None:
+            weights = cast(Array, usable.all(axis=2) * (1 if weights is None else weights))
+        return values, weights
+
+    def _strips(self) -> Iterator[tuple[Array, Array | None]]:
+        """Yield every frame in strips, from its middle outwards."""
+        height, rows = self.shape[1], min(max(STRIP // self.shape[2], 2), self.shape[1])
+        tops = sorted(range(0, height, rows), key=lambda top: abs(2 * top + rows - height))
+        for frame, top in itertools.product(range(self.shape[0]), tops):
+            yield self.window(frame, slice(top, top + rows))
+
+    def sample(self, count: int) -> tuple[Array, Array, float]:
+        """Return about `count` usable (pixel, channel) values of one frame, those on their left, and the top weight."""
+        for values, weights in self._strips():
+            module, columns = module_of(values), values.shape[1]
+            if weights is None or weights.any():
+                places = module.arange(len(values) * columns) if weights is None else np.flatnonzero(weights > 0)
+                places = places[:: len(places) // count | 1]
+                rows, right = places // columns, places % columns
+                left = right - (right > 0)
+                left = left if weights is None else np.where(weights[rows, left] > 0, left, right)
+                here, there = (moved(values[rows, each]).astype(float) for each in (right, left))
+                return here, there, 1.0 if weights is None else float(weights.max())
+        raise ValueError("every pixel of every frame is masked, NaN or infinite")
+
+    def checksum(self) -> int:
+        """Return a checksum of every pixel and mask."""
+        total = zlib.crc32(repr(self.shape).encode())
+        for array in itertools.chain.from_iterable(self._strips()):
+            total = total if array is None else zlib.crc32(np.ascontiguousarray(moved(array)).data, total)
+        return total
+
+    def overlaps(self, array: Array) -> bool:
+        """Return whether an array may share memory with the frames."""
+        return any(isinstance(frames, np.ndarray) and np.may_share_memory(frames, array) for frames in self._arrays())

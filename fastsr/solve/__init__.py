@@ -1,0 +1,1 @@
+"""Solving for the image of one region: weights, folds, the objective and the rounds."""

@@ -1,0 +1,40 @@
+"""A short filter that roughly inverts the mean curvature of the cost.
+
+It does as well as dividing cosine transforms by the curvature, at the price of a blur, and it is local.
+"""
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastsr.core.arrays import Array
+from fastsr.model.blur import FREQUENCIES, Blur
+
+_MOST_RANK = 3
+
+
+@cache
+def _cosines(radius: int) -> tuple[Array, Array]:
+    """Return the waves of the taps of a symmetric filter, and the products of each pair of them."""
+    waves = np.cos(np.outer(FREQUENCIES, np.arange(radius + 1))) * np.r_[1, [2] * radius]
+    return waves, (waves[:, :, None] * waves[:, None]).reshape(len(waves), -1)
+
+
+def inverse_filter(curvature: Array, radius: int, dtype: DTypeLike) -> Blur:
+    """Return a positive definite filter whose response times `curvature` is as near one as its size allows."""
+    curvature = np.maximum(curvature, 1e-3 * curvature.max()) + 1e-20
+    (waves, pairs), size = _cosines(radius), radius + 1
+    normal = (pairs.T @ curvature**2 @ pairs).reshape((size,) * 4).swapaxes(1, 2).reshape(size**2, -1)
+    quadrant = np.linalg.solve(normal, (waves.T @ curvature @ waves).ravel()).reshape(size, size)
+    # Truncate where errors matter most, at low frequencies, by scaling each axis with the curvature along it.
+    rows, columns = (np.linalg.cholesky(waves.T * line @ waves).T for line in (curvature[:, 0], curvature[0]))
+    down, strengths, right = np.linalg.svd(rows @ quadrant @ columns.T)
+    down, right = np.linalg.solve(rows, down * strengths), np.linalg.solve(columns, right.T)
+    best = curvature.max() / curvature.min(), np.full((1, 1), 1 / curvature.mean()), np.ones((1, 1))
+    for rank in range(1, min(_MOST_RANK, size) + 1):
+        product = (waves @ down[:, :rank]) @ (waves @ right[:, :rank]).T * curvature
+        if product.min() > 0 and product.max() / product.min() < best[0] / 1.3:
+            best = product.max() / product.min(), down[:, :rank], right[:, :rank]
+    halves = zip(best[1].T, best[2].T, strict=True)
+    return Blur([(np.r_[a[:0:-1], a], np.r_[b[:0:-1], b]) for a, b in halves], dtype)
