@@ -4,17 +4,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fastsr import losses, priors, psf, scenes, solvers
-from fastsr.api import register, super_resolve
+from fastsr.api import register, super_resolve, warm_up
+from fastsr.core.version import __version__
 from fastsr.metrics import psnr, ssim
 from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
+from fastsr.model.motion.models import Blocks
 from fastsr.model.noise import Noise
-from fastsr.registration.blocks import Blocks
 from fastsr.result import Result
 from fastsr.simulation import simulate
-from fastsr.tiling.run import Cancelled, State
+from fastsr.tiling.delivery import Cancelled, State
 from fastsr.video import super_resolve_video
-from fastsr.warming import warm_up
 
 if TYPE_CHECKING:
     from fastsr import io
@@ -29,6 +29,7 @@ __all__ = [
     "Noise",
     "Result",
     "State",
+    "__version__",
     "io",
     "losses",
     "priors",

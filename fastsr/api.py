@@ -1,31 +1,32 @@
-"""The two entry points. They compose the parts and do nothing else."""
+"""The entry points. They call the stages and do nothing else."""
 
-from collections.abc import Sequence
-from numbers import Integral, Real
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastsr.core import parallel
-from fastsr.core.arrays import Array, expect_temporaries, require_memory
-from fastsr.core.devices import moved, on_device
+from fastsr.core.arrays import expect_temporaries
 from fastsr.core.grid import Scale
-from fastsr.estimation.survey import Survey
+from fastsr.estimation.measurement import measure
+from fastsr.estimation.planning import choose
 from fastsr.losses import Loss
 from fastsr.model.burst import Burst
 from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
+from fastsr.model.motion.models import Blocks
 from fastsr.model.noise import Noise
+from fastsr.preparation import prepare
 from fastsr.priors import Prior
 from fastsr.psf import PSFLike
-from fastsr.registration.blocks import Blocks
+from fastsr.registration.alignment import align
 from fastsr.request import Request
-from fastsr.restoration import restore
-from fastsr.result import Result
+from fastsr.result import Result, assemble
 from fastsr.solvers import Solver
-from fastsr.tiling.executors import Cluster, Local
-from fastsr.tiling.run import MEMORY, Callback, Delivery
+from fastsr.tiling.delivery import MEMORY, Callback, memory_for_views
+from fastsr.tiling.run import solve_tiles
 
 
 def super_resolve(
@@ -149,68 +150,19 @@ def super_resolve(
     >>> result.image.shape, result.motion.matrices.shape
     ((120, 160), (8, 3, 3))
     """
+    keywords = dict(locals())
     with parallel.using(workers):
-        _check(memory, tile, samples, client, callback=callback, progress=progress)
-        executor = Local() if client is None else Cluster(client, workers)
-        burst = Burst(frames, masks, bayer, dtype).on(device)
-        request = Request.of(
-            burst,
-            scale,
-            reference=reference,
-            motion=motion,
-            registration=registration,
-            roi=roi,
-            sharpest=sharpest,
-            lighting=lighting,
-            psf=psf,
-            noise=noise,
-            prior=prior,
-            loss=loss,
-            solver=solver,
-            x0=x0,
-            tuning=tuning,
-            marginalize=marginalize,
-        )
-        outputs = {"image": _output(out, burst, request)}
-        if uncertainty:
-            outputs["std"] = _images(1, burst, request, "the standard deviation")[0]
-        drawn = _images(samples, burst, request, f"{samples} samples") if samples else None
-        delivery = Delivery(outputs, executor, memory, tile, return_weights, callback, progress, drawn)
-        return restore(burst, request, delivery)
+        burst, request, delivery = prepare(frames, scale, keywords)
+        call = delivery.executor.call  # here, or on a cluster
+        alignment = call(align, burst, request)
+        measurement = call(measure, burst, alignment, request)
+        plan = call(choose, burst, measurement, request)
+        outcome = solve_tiles(burst, plan, delivery)
+    return assemble(burst, plan, delivery, outcome)
 
 
-def _check(memory: float, tile: int | None, samples: int, client: Any, **functions: object) -> None:
-    if not (isinstance(memory, Real) and memory >= 1e7):
-        raise ValueError(f"memory must be a number of bytes, at least 1e7, not {memory!r}")
-    if not (tile is None or (isinstance(tile, Integral) and tile >= 16)):
-        raise ValueError(f"tile must be a whole number of pixels, at least 16, not {tile!r}")
-    if not (isinstance(samples, Integral) and samples >= 0):
-        raise ValueError(f"samples must be a whole number, at least 0, not {samples!r}")
-    if not (client is None or hasattr(client, "submit")):
-        raise TypeError(f"client must be a dask.distributed.Client, not {client!r}")
-    for name, function in functions.items():
-        if not (function is None or callable(function)):
-            raise TypeError(f"{name} must be a function, not {function!r}")
-
-
-def _images(count: int, burst: Burst, request: Request, what: str) -> Array:
-    shape = count, *burst.output_shape(request.grid.image_shape)
-    require_memory(np.prod(shape, dtype=float) * burst.dtype.itemsize, what, "Use a smaller scale, or an roi.")
-    return np.empty(shape, burst.dtype)
-
-
-def _output(out: Any, burst: Burst, request: Request) -> Any:
-    shape = burst.output_shape(request.grid.image_shape)
-    out = moved(out, burst.module) if on_device(out) else out
-    if out is None:
-        advice = "Use a smaller scale, or pass a store on disk as out."
-        require_memory(np.prod(shape, dtype=float) * burst.dtype.itemsize, f"an image of shape {shape}", advice)
-        return (burst.module if burst.stack.on_device else np).empty(shape, burst.dtype)
-    if tuple(getattr(out, "shape", ())) != shape or np.dtype(out.dtype).kind != "f":
-        raise ValueError(f"out must be an array of floats of shape {shape}")
-    if isinstance(out, np.ndarray) and (not out.flags.writeable or burst.stack.overlaps(out)):
-        raise ValueError("out must be writable, and may not share memory with the frames")
-    return out
+DEFAULTS: Mapping[str, Any] = MappingProxyType(super_resolve.__kwdefaults__ or {})
+"""Every keyword of `super_resolve`, with its default."""
 
 
 def register(
@@ -248,21 +200,19 @@ def register(
     >>> fastsr.register(burst.frames, "translation").matrices[1, :2, 2].round(1).tolist()
     [-2.2, 1.5]
     """
+    keywords = {**DEFAULTS, **locals()}
     with parallel.using(workers):
         expect_temporaries(MEMORY)
-        burst = Burst(frames, masks, bayer)
-        survey = Survey(
-            burst,
-            Request.of(
-                burst,
-                2 if burst.count < 10 else 3,
-                reference=reference,
-                motion=motion,
-                registration=registration,
-                roi=roi,
-            ),
-            0.4 * MEMORY,
-        )
-        if len(survey.camera.frames) > 1 and (refine or isinstance(survey.request.registration, Blocks)):
-            survey.refine()
-        return survey.camera.motion
+        burst = Burst.of(frames, masks, bayer)
+        request = Request.of(burst, 2 if burst.count < 10 else 3, keywords, memory_for_views(MEMORY))
+        alignment = align(burst, request)
+        return measure(burst, alignment, request).camera.motion if refine or request.blocks else alignment.motion
+
+
+def warm_up(dtype: DTypeLike = np.float32) -> None:
+    """Compile every kernel for one type and store it in numba's cache, for example while a container is built.
+
+    The cache is specific to the processor's model, and lies beside the package or in ``NUMBA_CACHE_DIR``.
+    """
+    frames = np.random.default_rng(0).random((40, 40, 3)).cumsum(axis=0).cumsum(axis=1) % 9
+    super_resolve([frames[shift : shift + 36, :36] for shift in range(3)], 2, motion="dense", dtype=dtype)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastsr.core.arrays import require_positive
+from fastsr.core.arrays import MOST_RATIO, require_positive
 
 _SPIKE, _ENERGY, _BIAS = 16.0, 2.2, 10.0  # Gaussian noise exceeds each about once in a thousand samples, or less
 
@@ -38,7 +38,7 @@ class L1(Loss):
     smoothing: float = 0.5
 
     def __post_init__(self) -> None:
-        require_positive(self, "smoothing")
+        require_positive(self, "smoothing", most=MOST_RATIO)
 
     def limits(self, protected: bool) -> tuple[float, float, float, float]:  # noqa: D102
         return np.inf, np.inf, np.inf, self.smoothing
@@ -57,7 +57,7 @@ class Robust(Loss):
     tolerance: float = 1.0
 
     def __post_init__(self) -> None:
-        require_positive(self, "tolerance")
+        require_positive(self, "tolerance", most=MOST_RATIO)
 
     def limits(self, protected: bool) -> tuple[float, float, float, float]:  # noqa: D102
         square, region = self.tolerance**2, np.inf if protected else self.tolerance**2

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from numbers import Real
 from typing import Any, TypeAlias
@@ -17,6 +17,8 @@ __all__ = ["PSF", "Gaussian", "Kernel"]
 
 WIDEST = 16.0
 """The greatest sigma, in frame pixels."""
+
+_PIXEL_REACH = 3 * 0.28  # frame pixels: that of a bare pixel. A narrower PSF differs only at waves that no frame shows.
 
 
 @cache
@@ -56,7 +58,8 @@ class PSF(ABC):
 
     def mismatch(self, scale: Array, jacobians: Array) -> Array:
         """Return the greatest change of the transfer function under each of the (..., 2, 2) distortions."""
-        angles, radii = np.arange(8)[:, None] * np.pi / 8, np.array([2, 3, 4.5, 7]) / max(self.reach(scale), 0.1)
+        angles = np.arange(8)[:, None] * np.pi / 8
+        radii = np.array([2, 3, 4.5, 7]) / max(self.reach(scale), _PIXEL_REACH)
         waves = np.stack([(np.sin(angles) * radii).ravel(), (np.cos(angles) * radii).ravel()])
         bent = jacobians.swapaxes(-1, -2) @ waves
         change = self.transfer(bent[..., 0, :], bent[..., 1, :], scale) - self.transfer(waves[0], waves[1], scale)
@@ -143,8 +146,8 @@ class Kernel(PSF):
 
     def __post_init__(self) -> None:
         values = finite(self.values, "the PSF kernel")
-        if values.ndim != 2 or not values.sum() > 0:
-            raise ValueError("a PSF kernel must be a 2-D array with a positive sum")
+        if values.ndim != 2 or not values.sum() > np.abs(values).sum() / 1e3:
+            raise ValueError("a PSF kernel must be a 2-D array with a sum that is well above zero")
         if self.oversampling is not None and not 0 < self.oversampling < np.inf:
             raise ValueError(f"the PSF kernel's oversampling must be positive, not {self.oversampling!r}")
         object.__setattr__(self, "values", values / values.sum())
@@ -190,3 +193,11 @@ def per_frame(psf: PSFLike, count: int) -> tuple[PSF, ...]:
             "two sigmas for two frames may be one each or (row, col): use fastsr.psf.Gaussian to say which"
         )
     return tuple(per_frame(each, 1)[0] for each in psf)
+
+
+def with_fill(psfs: tuple[PSF, ...], fill: float) -> tuple[PSF, ...]:
+    """Return the PSFs with a fill wherever it was left open."""
+    changed: dict[PSF, PSF] = {
+        psf: replace(psf, fill=fill) for psf in set(psfs) if isinstance(psf, Gaussian) and psf.fill is None
+    }
+    return tuple(changed.get(psf, psf) for psf in psfs)

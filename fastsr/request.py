@@ -1,39 +1,45 @@
 """The keywords of `fastsr.super_resolve` that describe the problem, checked and turned into objects."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastsr import losses, priors, solvers
-from fastsr.core.arrays import Array, choose, finite
+from fastsr.core.arrays import MOST_RATIO, Array, choose, finite
 from fastsr.core.grid import Box, Grid, Scale
 from fastsr.model.burst import Burst
 from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
-from fastsr.model.motion.models import GENERATORS
+from fastsr.model.motion.models import GENERATORS, Blocks
 from fastsr.model.noise import Noise
-from fastsr.psf import PSF, PSFLike, per_frame
-from fastsr.registration.blocks import Blocks
-from fastsr.registration.sharpness import sharpness
+from fastsr.psf import PSF, per_frame
 
 MODELS = ("auto", *GENERATORS, "dense")
 TUNINGS = ("holdout", "evidence", "variational")
 MOST_SCALE = 64
 
 
-@dataclass(frozen=True)
+class Guess(NamedTuple):
+    """As the `motion` keyword: a model, and matrices from an earlier window of a video for all but their `failures`."""
+
+    model: str
+    motion: Motion
+
+
+@dataclass(frozen=True, eq=False)
 class Request:
-    """What the user asked for. Whatever is None is to be estimated; values are in the units of the frames."""
+    """What the user asked for. Whatever is None is to be estimated. Lighting, noise and start are normalised."""
 
     grid: Grid
-    frames: Array
-    """The frames to look at."""
-    reference: int | None
-    """None stands for the mean of the frames."""
+    reference: int | str
+    """A frame's index, ``"mean"`` or ``"sharpest"``."""
+    sharpest: int | None
+    """How many frames to keep."""
     motion: Motion | str
+    guess: Motion | None
     registration: Blocks | str | None
     lighting: Lighting | None
     psfs: tuple[PSF, ...] | None
@@ -42,73 +48,45 @@ class Request:
     loss: losses.Loss
     solver: solvers.Solver
     start: Array | str | None
-    """An image is normalised already, as (plane, row, col)."""
+    """A (plane, row, col) image, or ``"bilinear"``."""
     tuning: str
     marginalize: bool | float
-    guess: Motion | None = None
-    """Matrices from an earlier window of a video, for all frames but its `failures`."""
+    memory: float
+    """The bytes that views of the frames may take."""
 
     @classmethod
-    def of(
-        cls,
-        burst: Burst,
-        scale: Scale,
-        *,
-        reference: int | str = 0,
-        motion: Motion | str = "auto",
-        registration: Blocks | str | None = None,
-        roi: Sequence[int] | None = None,
-        sharpest: float | None = None,
-        lighting: Lighting | bool = True,
-        psf: PSFLike | None = None,
-        noise: Noise | float | Sequence[float] | None = None,
-        prior: priors.Prior | str = "huber-blend",
-        loss: losses.Loss | str = "robust",
-        solver: solvers.Solver | str = "cg",
-        x0: Any = None,
-        tuning: str = "holdout",
-        marginalize: bool | float = False,
-    ) -> "Request":
+    def of(cls, burst: Burst, scale: Scale, keywords: Mapping[str, Any], memory: float) -> "Request":
         """Check the keywords against a burst."""
-        grid = Grid.of(burst.shape, scale, _box(roi, burst))
-        if grid.scale.max() > MOST_SCALE:
-            raise ValueError(f"scale may be at most {MOST_SCALE}, not {scale!r}")
-        if not isinstance(motion, str):
-            motion = motion if isinstance(motion, Motion) else Motion.from_matrices(motion)
-            motion.check(burst.shape, burst.count)
-        else:
-            choose(dict.fromkeys(MODELS), motion, "motion")
-        if registration is not None:
-            methods: dict[str, Blocks | str] = {"direct": "direct", "landmarks": "landmarks", "blocks": Blocks()}
-            registration = (
-                registration if isinstance(registration, Blocks) else choose(methods, registration, "registration")
-            )
-            if isinstance(motion, Motion):
-                raise ValueError("registration has nothing to do when the motion is given")
-        if isinstance(lighting, bool):
-            known = None if lighting else Lighting(np.ones(burst.count), np.zeros(burst.count))
-        elif not isinstance(known := lighting, Lighting) or len(known.gains) != burst.count:
-            raise ValueError(f"lighting must be True, False, or the Lighting of {burst.count} frames")
-        if noise is not None:
-            noise = (
-                noise
-                if isinstance(noise, Noise)
-                else Noise(np.array(np.tile(noise, burst.count) if np.ndim(noise) == 0 else noise))
-            )
-            if len(noise.sigmas) != burst.count:
-                raise ValueError(f"there are {len(noise.sigmas)} noise levels for {burst.count} frames")
-        choose(dict.fromkeys(TUNINGS), tuning, "tuning")
-        if not (isinstance(marginalize, Real) and 0 <= float(marginalize) <= 1):
-            raise ValueError(f"marginalize must be True, False or up to 1 frame pixel, not {marginalize!r}")
-        psfs = None if psf is None else per_frame(psf, burst.count)
-        parts = (
-            _part(prior, priors.Prior, priors.NAMED, "prior"),
-            _part(loss, losses.Loss, losses.NAMED, "loss"),
-            _part(solver, solvers.Solver, solvers.NAMED, "solver"),
+        grid = _grid(burst, scale, keywords["roi"])
+        motion, guess = keywords["motion"] if isinstance(keywords["motion"], Guess) else (keywords["motion"], None)
+        motion = _motion(burst, motion)
+        return cls(
+            grid=grid,
+            reference=_reference(burst, keywords["reference"]),
+            sharpest=_sharpest(burst, keywords["sharpest"]),
+            motion=motion,
+            guess=guess,
+            registration=_registration(keywords["registration"], motion),
+            lighting=_lighting(burst, keywords["lighting"]),
+            psfs=_psfs(burst, grid, keywords["psf"]),
+            noise=_noise(burst, keywords["noise"]),
+            prior=_part(keywords["prior"], priors.Prior, priors.NAMED, "prior"),
+            loss=_part(keywords["loss"], losses.Loss, losses.NAMED, "loss"),
+            solver=_part(keywords["solver"], solvers.Solver, solvers.NAMED, "solver"),
+            start=_start(burst, grid, keywords["x0"]),
+            tuning=_one_of(TUNINGS, keywords["tuning"], "tuning"),
+            marginalize=_marginalize(keywords["marginalize"]),
+            memory=memory,
         )
-        start = _start(x0, burst, grid)
-        frames, index = _frames(burst, reference, sharpest)
-        return cls(grid, frames, index, motion, registration, known, psfs, noise, *parts, start, tuning, marginalize)
+
+    @property
+    def blocks(self) -> Blocks | None:
+        """The settings of block matching, if it was asked for."""
+        return self.registration if isinstance(self.registration, Blocks) else None
+
+
+def _one_of(names: Sequence[str], given: object, keyword: str) -> str:
+    return choose({name: name for name in names}, given, keyword)
 
 
 def _part(given: Any, kind: Any, named: dict[str, Any], keyword: str) -> Any:
@@ -116,9 +94,14 @@ def _part(given: Any, kind: Any, named: dict[str, Any], keyword: str) -> Any:
     return given if isinstance(given, kind) and not isinstance(given, type) else choose(named, given, keyword)()
 
 
-def _box(roi: Sequence[int] | None, burst: Burst) -> Box | None:
-    if roi is None:
-        return None
+def _grid(burst: Burst, scale: Scale, roi: Sequence[int] | None) -> Grid:
+    grid = Grid.of(burst.shape, scale, None if roi is None else _box(burst, roi))
+    if grid.scale.max() > MOST_SCALE:
+        raise ValueError(f"scale may be at most {MOST_SCALE}, not {scale!r}")
+    return grid
+
+
+def _box(burst: Burst, roi: Sequence[int]) -> Box:
     if np.shape(roi) != (4,) or np.asarray(roi).dtype.kind not in "ui":
         raise ValueError(f"roi must be four whole numbers, (top, left, rows, cols), not {roi!r}")
     box = Box.between(roi[:2], np.add(roi[:2], roi[2:], dtype=int))
@@ -129,30 +112,91 @@ def _box(roi: Sequence[int] | None, burst: Burst) -> Box | None:
     return box
 
 
-def _start(x0: Any, burst: Burst, grid: Grid) -> Array | str | None:
-    if x0 is None or isinstance(x0, str):
-        return None if x0 is None else choose({"bilinear": "bilinear"}, x0, "x0, unless it is an image,")
+def _reference(burst: Burst, reference: Any) -> int | str:
+    if isinstance(reference, str):
+        return _one_of(("mean", "sharpest"), reference, "reference, unless it is a frame's index,")
+    if not isinstance(reference, Integral) or not -burst.count <= int(reference) < burst.count:
+        raise ValueError(f"reference must be the index of one of the {burst.count} frames, not {reference!r}")
+    return int(reference) % burst.count
+
+
+def _sharpest(burst: Burst, sharpest: Any) -> int | None:
+    if sharpest is None:
+        return None
+    if not (isinstance(sharpest, float | int | np.number) and sharpest > 0 and (sharpest < 1 or sharpest % 1 == 0)):
+        raise ValueError(f"sharpest must be a number of frames, or a share of them below 1, not {sharpest!r}")
+    return int(sharpest) if sharpest >= 1 else max(round(float(sharpest) * burst.count), 1)
+
+
+def _motion(burst: Burst, motion: Any) -> Motion | str:
+    if isinstance(motion, str):
+        return _one_of(MODELS, motion, "motion")
+    given = motion if isinstance(motion, Motion) else Motion.from_matrices(motion)
+    given.check(burst.shape, burst.count)
+    return given
+
+
+def _registration(method: Any, motion: Motion | str) -> Blocks | str | None:
+    if method is None:
+        return None
+    if isinstance(motion, Motion):
+        raise ValueError("registration has nothing to do when the motion is given")
+    methods: dict[str, Blocks | str] = {"direct": "direct", "landmarks": "landmarks", "blocks": Blocks()}
+    return method if isinstance(method, Blocks) else choose(methods, method, "registration")
+
+
+def _lighting(burst: Burst, lighting: Any) -> Lighting | None:
+    if isinstance(lighting, bool):
+        return None if lighting else Lighting(np.ones(burst.count), np.zeros(burst.count))
+    if not isinstance(lighting, Lighting) or len(lighting.gains) != burst.count:
+        raise ValueError(f"lighting must be True, False, or the Lighting of {burst.count} frames")
+    normalised: Lighting = lighting.converted(burst.levels.centre, burst.levels.unit)
+    if normalised.gains.min() < 1 / MOST_RATIO or np.abs(normalised.table).max() > MOST_RATIO:
+        raise ValueError("the gains or the offsets of lighting are out of all proportion to the frames")
+    return normalised
+
+
+def _psfs(burst: Burst, grid: Grid, psf: Any) -> tuple[PSF, ...] | None:
+    if psf is None:
+        return None
+    psfs = per_frame(psf, burst.count)
+    if (width := max(each.reach(grid.scale) for each in set(psfs))) > max(burst.shape):
+        raise ValueError(f"the PSF reaches {width:.0f} frame pixels, which is further than frames of {burst.shape} do")
+    return psfs
+
+
+def _noise(burst: Burst, noise: Any) -> Noise | None:
+    if noise is None:
+        return None
+    if not isinstance(noise, Noise):
+        noise = Noise(np.array(np.tile(noise, burst.count) if np.ndim(noise) == 0 else noise))
+    if len(noise.sigmas) != burst.count:
+        raise ValueError(f"there are {len(noise.sigmas)} noise levels for {burst.count} frames")
+    normalised: Noise = noise.converted(burst.levels.centre, burst.levels.unit)
+    if np.median(normalised.sigmas) > np.sqrt(MOST_RATIO):
+        raise ValueError(
+            f"a noise of {np.median(noise.sigmas):g} is out of all proportion to frames that vary by "
+            f"{burst.levels.unit:.3g}; give it in their units"
+        )
+    if max(abs(normalised.slope), abs(normalised.level), normalised.misalignment) > MOST_RATIO:
+        raise ValueError("the slope, the level or the misalignment of the noise is out of all proportion to the frames")
+    return replace(normalised, sigmas=np.clip(normalised.sigmas, 1 / MOST_RATIO, MOST_RATIO))
+
+
+def _start(burst: Burst, grid: Grid, x0: Any) -> Array | str | None:
+    if x0 is None:
+        return None
+    if isinstance(x0, str):
+        return _one_of(("bilinear",), x0, "x0, unless it is an image,")
     if (start := finite(x0, "x0")).shape != (shape := burst.output_shape(grid.image_shape)):
         raise ValueError(f"x0 must have the output's shape {shape}, not {start.shape}")
-    return np.array(np.moveaxis((np.atleast_3d(start) - burst.centres) / burst.units, 2, 0), burst.dtype, order="C")
+    start = (np.atleast_3d(start) - burst.levels.centres) / burst.levels.units
+    if np.abs(start).max() > MOST_RATIO:
+        raise ValueError("x0 is out of all proportion to the frames; give it in their units")
+    return np.array(np.moveaxis(start, 2, 0), burst.dtype, order="C")
 
 
-def _frames(burst: Burst, reference: int | str, sharpest: float | None) -> tuple[Array, int | None]:
-    """Return the frames to look at and the reference, which is always one of them."""
-    count, index = burst.count, None
-    if isinstance(reference, str):
-        choose({"mean": None, "sharpest": None}, reference, "reference, unless it is a frame's index,")
-    elif not isinstance(reference, Integral) or not -count <= reference < count:
-        raise ValueError(f"reference must be the index of one of the {count} frames, not {reference!r}")
-    else:
-        index = reference % count
-    if sharpest is not None and not (
-        isinstance(sharpest, (float, Integral)) and sharpest > 0 and (sharpest < 1 or sharpest % 1 == 0)
-    ):
-        raise ValueError(f"sharpest must be a number of frames, or a share of them below 1, not {sharpest!r}")
-    if sharpest is None and reference != "sharpest":
-        return np.arange(count), index
-    order = np.argsort(-sharpness(burst), kind="stable")
-    index = int(order[0]) if reference == "sharpest" else index
-    order = order if index is None else np.r_[index, order[order != index]]
-    return np.sort(order[: sharpest and int(sharpest if sharpest >= 1 else max(round(sharpest * count), 1))]), index
+def _marginalize(marginalize: Any) -> bool | float:
+    if not (isinstance(marginalize, Real) and 0 <= float(marginalize) <= 1):
+        raise ValueError(f"marginalize must be True, False or up to 1 frame pixel, not {marginalize!r}")
+    return marginalize if isinstance(marginalize, bool) else float(marginalize)

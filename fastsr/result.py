@@ -9,8 +9,12 @@ import numpy as np
 from fastsr.core.arrays import Array
 from fastsr.core.grid import Grid
 from fastsr.model import coverage
+from fastsr.model.burst import Burst
 from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
+from fastsr.solve.plan import Plan
+from fastsr.tiling.delivery import Delivery
+from fastsr.tiling.run import Outcome
 
 _REASONS = {
     "converged": "a step changed the image by less than the solver's rtol",
@@ -132,3 +136,33 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<Result: {self.grid.image_shape} from {len(self.used)} frames, {self.status}>"
+
+
+def assemble(burst: Burst, plan: Plan, delivery: Delivery, outcome: Outcome) -> Result:
+    """Put together what the stages found, in the units of the frames."""
+    camera, to_input = plan.camera, (-burst.levels.centre / burst.levels.unit, 1 / burst.levels.unit)
+    settings = {
+        "psf": camera.psfs[0] if len(set(camera.psfs)) == 1 else camera.psfs,
+        "noise": camera.noise.converted(*to_input),
+        "prior": plan.prior,
+        "loss": plan.loss,
+        "solver": plan.solver,
+    }
+    return Result(
+        image=delivery.image.array,
+        std=delivery.std,
+        samples=delivery.samples,
+        motion=outcome.motion,
+        lighting=camera.lighting.converted(*to_input),
+        settings=settings,
+        reference=camera.reference,
+        used=camera.frames,
+        trust=outcome.trust,
+        weights=outcome.weights,
+        costs=outcome.costs,
+        status=outcome.status,
+        holdout_gain=plan.holdout_gain,
+        grid=plan.grid,
+        tiles=outcome.tiles,
+        _pitch=burst.pitch,
+    )

@@ -8,47 +8,31 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from fastsr.core import parallel
+from fastsr.api import DEFAULTS, super_resolve
 from fastsr.core.arrays import Array
 from fastsr.core.grid import Scale
-from fastsr.model.burst import Burst
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import GENERATORS
-from fastsr.request import Request
-from fastsr.restoration import restore
+from fastsr.request import Guess
 from fastsr.result import Result
-from fastsr.tiling.run import MEMORY, Delivery
 
-_KEYWORDS = (
-    "motion",
-    "registration",
-    "lighting",
-    "psf",
-    "noise",
-    "prior",
-    "loss",
-    "solver",
-    "roi",
-    "tuning",
-    "marginalize",
-)
+_OF_ONE_IMAGE = {
+    "reference",
+    "sharpest",
+    "x0",
+    "uncertainty",
+    "samples",
+    "return_weights",
+    "out",
+    "callback",
+    "progress",
+    "client",
+}
 
 
 def super_resolve_video(
-    frames: Iterable[Any],
-    scale: Scale,
-    *,
-    window: int = 9,
-    masks: Any = None,
-    bayer: str | None = None,
-    dtype: DTypeLike = np.float32,
-    workers: int | None = None,
-    memory: float = MEMORY,
-    tile: int | None = None,
-    device: str = "cpu",
-    **keywords: Any,
+    frames: Iterable[Any], scale: Scale, *, window: int = 9, masks: Any = None, **keywords: Any
 ) -> Iterator[Array]:
     """Yield each frame of a clip, restored from the frames around it, in constant memory.
 
@@ -59,14 +43,14 @@ def super_resolve_video(
     ----------
     frames : iterable of (h, w) or (h, w, C) arrays
         It is gone through once, and may be endless.
-    scale, bayer, dtype, workers, memory, tile, device
+    scale
         As for `super_resolve`.
     window : int
         How many frames make each image. Those at the ends of the clip have as few as half of them.
     masks : (h, w) array or iterable of them, optional
     **keywords
-        `motion`, `registration`, `lighting`, `psf`, `noise`, `prior`, `loss`, `solver`, `roi`, `tuning` and
-        `marginalize` of `super_resolve`, in the forms that do not describe single frames.
+        Those of `super_resolve` that describe the camera, the estimate and this machine's resources, in the forms
+        that do not describe single frames.
 
     Examples
     --------
@@ -77,9 +61,9 @@ def super_resolve_video(
     """
     if not (isinstance(window, Integral) and window >= 1):
         raise ValueError(f"window must be a whole number of frames, at least 1, not {window!r}")
-    if unknown := keywords.keys() - _KEYWORDS:
+    if unknown := keywords.keys() - (DEFAULTS.keys() - _OF_ONE_IMAGE):
         raise TypeError(f"a video takes no {', '.join(sorted(unknown))}")
-    if not isinstance(keywords.get("motion", "auto"), str):
+    if not isinstance(model := keywords.get("motion", DEFAULTS["motion"]), str):
         raise ValueError("the motion of a video must be the name of a model")
     shared = masks is None or len(getattr(masks, "shape", ())) == 2
     pairs = ((frame, None) for frame in frames) if shared else zip(frames, masks, strict=True)
@@ -88,20 +72,12 @@ def super_resolve_video(
         last: Result | None = None
         settings: dict[str, Any] = {}
         for present, centre, dropped in _windows(pairs, window):
-            with parallel.using(workers):
-                burst = Burst(
-                    [frame for frame, _ in present], masks if shared else [mask for _, mask in present], bayer, dtype
-                ).on(device)
-                guess = last and _carried(last, dropped, centre, burst.count)
-                request = Request.of(
-                    burst, scale, reference=centre, **keywords | (_resized(settings, burst.count) if guess else {})
-                )
-                image = np.empty(burst.output_shape(request.grid.image_shape), burst.dtype)
-                last = restore(
-                    burst, replace(request, guess=guess), Delivery({"image": image}, memory=memory, tile=tile)
-                )
+            stack, usable = zip(*present, strict=True)
+            guess = last and _carried(last, dropped, centre, len(stack))
+            known = _resized(settings, len(stack)) | {"motion": Guess(model, guess)} if guess else {}
+            last = super_resolve(stack, scale, reference=centre, masks=masks if shared else usable, **keywords | known)
             settings = settings if guess else last.settings
-            yield image
+            yield last.image
 
     return images()
 

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from dense import gain
 
 import fastsr
 from fastsr import ImagingOperator, Lighting, Motion, losses, priors, solvers
@@ -35,6 +36,14 @@ CALLS = [
     ({"motion": Motion.from_shifts([(0, 0)])}, "frames"),
     ({"motion": Motion.from_flow(np.zeros((3, 2, 8, 8)))}, "flow"),
     ({"motion": Motion.from_shifts(np.full((3, 2), 1000))}, "motion"),
+    ({"motion": Motion.from_shifts([(0, 0), (1e19, 0), (0, 0)])}, "frame 1 .* away"),
+    ({"motion": Motion.from_flow(np.random.default_rng(0).normal(0, 1e19, (3, 2, 16, 20)))}, "away"),
+    ({"motion": [np.eye(3), np.eye(3), np.diag([1e3, 1e3, 1])]}, "zooms frame 2"),
+    *(({"noise": noise}, "proportion") for noise in (1e30, fastsr.Noise(np.ones(3), 1e30))),
+    ({"lighting": Lighting([1, 1e30, 1], np.zeros(3))}, "proportion"),
+    ({"x0": np.full((32, 40), 1e30)}, "proportion"),
+    ({"prior": priors.Huber(1e300)}, "proportion"),
+    ({"psf": np.ones((301, 301))}, "reaches"),
     ({"registration": "guess"}, "registration"),
     ({"registration": "direct", "motion": STILL}, "registration"),
     *(({"roi": roi}, "roi") for roi in ((0, 0, 8), (0, 0, 4, 4), (-1, 0, 8, 8), (10, 0, 8, 8), (0.5, 0, 8, 8))),
@@ -98,6 +107,9 @@ def test_super_resolve_names_the_fault(keywords, word):
         (priors.BilateralTV, (1, 1, 0.5, 0), "radius"),
         (priors.Huber().evaluate, (FRAMES[0],), "weight and threshold"),
         (priors.Gaussian(1).evaluate, (np.zeros(5),), "shape"),
+        (priors.GaussianProcess, (1, 1e5), "radius"),
+        (Kernel, ([[1, -0.999999]],), "sum"),
+        (losses.Robust, (1e30,), "tolerance"),
         (losses.Robust, (0,), "tolerance"),
         (solvers.ConjugateGradient, (0,), "maxiter"),
         (solvers.ConjugateGradient, (5, -1), "rtol"),
@@ -129,3 +141,20 @@ def test_cuda_never_falls_back(burst, monkeypatch, missing):
         fastsr.super_resolve(burst.frames, 2, device="cuda")
     with pytest.raises((ImportError, ValueError), match=missing):
         fastsr.ImagingOperator((8, 8), 2, np.eye(3)[None], device="cuda")
+
+
+@pytest.mark.parametrize("psf", [0, 1e-9, 0.01, 0.08])
+def test_a_vanishing_psf_gives_a_sound_image(burst, psf):
+    assert gain(fastsr.super_resolve(burst.frames, 2, psf=psf, motion="affine").image, burst) > 0.5
+
+
+@pytest.mark.parametrize("weight", [1e-30, 1e12, 1e30])
+@pytest.mark.parametrize("where", [(0, 5, 5), (4, 5, 5), np.s_[2, :20], np.s_[3], np.s_[:]], ids=str)
+def test_wild_weights_in_the_masks_give_a_sound_image(burst, weight, where):
+    masks = np.ones(burst.frames.shape)
+    masks[where] = weight
+    assert gain(fastsr.super_resolve(burst.frames, 2, masks=masks).image, burst) > 0.5
+
+
+def test_a_frame_with_an_enormous_noise_does_not_count(burst):
+    assert gain(fastsr.super_resolve(burst.frames, 2, noise=[2] * 9 + [1e30]).image, burst) > 3

@@ -1,5 +1,7 @@
 """The matrix-free Bayesian computations, against dense ones on a tiny problem."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from dense import gain, rms
@@ -17,28 +19,33 @@ from fastsr.estimation.bayes.posterior import Filter, Posterior, frame_noise
 from fastsr.losses import Squared
 from fastsr.model.burst import Burst
 from fastsr.model.camera import Camera
+from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
 from fastsr.model.noise import Noise
 from fastsr.psf import Gaussian
-from fastsr.solve.reconstruct import Reconstruction
-from fastsr.solve.region import Region
+from fastsr.solve.basis import Basis
+from fastsr.solve.estimate import Estimate
+from fastsr.solve.interpolation import first_image
+from fastsr.solve.region import Patches, Region
+from fastsr.solve.weights import fold_frames
 
 COUNT, SIGMA, LOSS = 5, 0.05, Squared()
+MARGIN_OF_TWO, PRIOR = (Gaussian(0.4),), priors.Gaussian(0.01)
 DIFFERENCES = [Filter([[-1, 1]]), Filter([[-1], [1]])]
 
 
 def tiny(psf=0.5, matrices=None):
     """Return the estimate of 20 by 20 pixels, margins included, from five frames of 8 by 8."""
     simulation = fastsr.simulate(fastsr.scenes.dead_leaves((24, 24)), 2, COUNT, psf=0.5, shift=0.6, margin=4)
-    burst, motion = Burst(simulation.frames, dtype=np.float64), Motion(simulation.matrices)
+    burst, motion = Burst.of(simulation.frames, dtype=np.float64), Motion(simulation.matrices)
     motion = motion if matrices is None else Motion(matrices(simulation.matrices))
-    lighting = np.column_stack([np.linspace(1, 1.04, COUNT), np.linspace(0, 0.02, COUNT)])
+    lighting = Lighting(np.linspace(1, 1.04, COUNT), np.linspace(0, 0.02, COUNT))
     noise = Noise(SIGMA * np.array([1, 1, 1, 1.5, 0.8]))
     camera = Camera(motion, lighting, (Gaussian(psf, fill=1),) * COUNT, noise, np.arange(COUNT), 0)
-    region = Region.of(burst, Grid.of(burst.shape, 2), Box((0, 0), (16, 16)), 2, 1e8)
-    estimate = Reconstruction(region, camera, priors.Gaussian(0.01), np.eye(1))
-    estimate.refold(LOSS)
-    return estimate
+    region = Region(
+        burst, Grid.of(burst.shape, 2), Patches.of(Box((0, 0), (16, 16))), replace(camera, psfs=MARGIN_OF_TWO), 1e8
+    )
+    return Estimate.of(region, camera, Basis(np.eye(1)), first_image(region, camera, camera.frames), interpolated=True)
 
 
 def matrix(function, like):
@@ -48,10 +55,10 @@ def matrix(function, like):
 def dense(estimate):
     """Return W and y, whitened to the noise of a typical frame, each sample's frame, and the Gaussian prior's A."""
     camera, like, operators, values, frames = estimate.camera, estimate.variable, [], [], []
-    for blur, (members, _) in zip(estimate.blurs(), estimate.groups, strict=True):
+    for blur, (members, _) in zip(estimate.blurs, estimate.groups, strict=True):
         ((batch, sampler),) = estimate.passes(members)
         owners = np.repeat(batch.frames, 64)
-        rows, (gains, offsets) = matrix(lambda x: sampler.sample(blur(x)), like), camera.lighting[owners].T  # noqa: B023
+        rows, (gains, offsets) = matrix(lambda x: sampler.sample(blur(x)), like), camera.lighting.table[owners].T  # noqa: B023
         roots = rows.any(axis=1) * SIGMA / camera.noise.sigmas[owners]
         operators.append(rows * (gains * roots)[:, None])
         values.append((batch.views.values.ravel() - offsets) * roots)
@@ -76,8 +83,8 @@ def log_evidence(estimate):
 
 def test_samples_have_the_dense_covariance():
     operator, _, _, prior = dense(estimate := tiny())
-    posterior = Posterior(estimate, DIFFERENCES, 1e-3)
-    posterior.weights = [0.01 * each for each in posterior.weights]
+    posterior = Posterior.of(estimate, fold_frames(estimate, LOSS).folds, DIFFERENCES, 1e-3)
+    posterior = replace(posterior, weights=[0.01 * each for each in posterior.weights])
     samples = np.array([posterior.deviation(frame_noise(estimate, LOSS, draw), draw).ravel() for draw in range(150)])
     # Whitened by the true precision, they are standard normal: also in the directions that the frames determine.
     precisions, axes = np.linalg.eigh(operator.T @ operator + 0.01 * prior)
@@ -120,7 +127,7 @@ def test_variational_inference_reaches_the_fixed_point_of_dense_updates():
     mean, covariance, weight = like.ravel(), np.zeros((like.size,) * 2), 0.01
     for _ in range(20):
         sizes = [np.sqrt((each @ mean) ** 2 + np.sum(each @ covariance * each) / len(each) + 1e-20) for each in filters]
-        bounds = [np.minimum(5.0 / estimate.burst.unit / size, 1) for size in sizes]
+        bounds = [np.minimum(5.0 / estimate.burst.levels.unit / size, 1) for size in sizes]
         shape = sum(each.T * bound @ each for each, bound in zip(filters, bounds, strict=True))
         inverse = np.linalg.inv(operator.T @ operator + weight * shape)
         mean, freedom = inverse @ operator.T @ y, np.sum(operator @ inverse * operator)
@@ -133,9 +140,11 @@ def test_variational_inference_reaches_the_fixed_point_of_dense_updates():
 
 def test_the_low_rank_correction_equals_the_dense_correlated_noise():
     operator, y, frames, _ = dense(estimate := tiny())
-    nuisance, covariance = Nuisance(estimate, LOSS, 0.1), np.eye(len(y))
+    nuisance, covariance = Nuisance(estimate, LOSS, PRIOR, 0.1), np.eye(len(y))
     for group, view, sampler, weights in nuisance.views():
-        jacobian = nuisance.jacobian(group, view, sampler) * np.sqrt(weights) * estimate.camera.lighting[view.frames, 0]
+        jacobian = (
+            nuisance.jacobian(group, view, sampler) * np.sqrt(weights) * estimate.camera.lighting.table[view.frames, 0]
+        )
         jacobian = jacobian.reshape(8, -1) / SIGMA
         covariance[np.ix_(*[frames == view.frames[0]] * 2)] += jacobian.T @ jacobian
     problem, x = nuisance.problem(), np.random.default_rng(0).normal(size=estimate.variable.shape)
@@ -148,10 +157,10 @@ def test_the_low_rank_correction_equals_the_dense_correlated_noise():
 def test_the_jacobian_is_the_change_that_a_shift_makes():
     def seen(shift):
         estimate = tiny(matrices=lambda matrices: np.array([[1, 0, 0], [0, 1, shift], [0, 0, 1]]) @ matrices)
-        estimate.variable = np.sin(np.arange(20.0) / 4)[None, :, None] + np.zeros(20)
-        nuisance = Nuisance(estimate, LOSS, 0.1)
+        estimate = estimate.solved(np.sin(np.arange(20.0) / 4)[None, :, None] + np.zeros(20))
+        nuisance = Nuisance(estimate, LOSS, PRIOR, 0.1)
         group, view, sampler, _ = next(nuisance.views())
-        samples = sampler.sample(estimate.blurs()[group](estimate.variable))[0, :, 2:-2, 2:-2]
+        samples = sampler.sample(estimate.blurs[group](estimate.variable))[0, :, 2:-2, 2:-2]
         return samples, nuisance.jacobian(group, view, sampler)[0, :, 2:-2, 2:-2]
 
     assert_allclose(seen(0.05)[0] - seen(-0.05)[0], seen(0)[1], atol=0.005)

@@ -48,14 +48,18 @@ def test_a_dask_array_is_read_on_the_workers(client, burst):
 def test_pixels_do_not_pass_through_the_client(client, burst, tmp_path, monkeypatch):
     frames = zarr.create_array(tmp_path / "in.zarr", data=burst.frames, chunks=(1, 64, 80))
     out = zarr.create_array(tmp_path / "out.zarr", shape=(128, 160), dtype="f4", chunks=(64, 80))
-    touched, read, write = [], zarr.Array.__getitem__, zarr.Array.__setitem__
+    touched, written, read, write = [], [], zarr.Array.__getitem__, zarr.Array.__setitem__
     # The workers are other processes, which these patches do not reach.
-    monkeypatch.setattr(zarr.Array, "__getitem__", lambda *arguments: touched.append("read") or read(*arguments))
-    monkeypatch.setattr(zarr.Array, "__setitem__", lambda *arguments: touched.append("write") or write(*arguments))
+    monkeypatch.setattr(
+        zarr.Array, "__getitem__", lambda *arguments: touched.append(arguments[0] is frames) or read(*arguments)
+    )
+    monkeypatch.setattr(
+        zarr.Array, "__setitem__", lambda *arguments: written.append(arguments[2].size) or write(*arguments)
+    )
     super_resolve(frames, 2, out=out, tile=80, client=client)
-    reads, writes = touched.count("read"), touched.count("write")
+    reads = sum(touched)
     assert_array_equal(out[:], super_resolve(burst.frames, 2, tile=80).image)
-    assert writes == 0
+    assert written == [1]  # the token that tells which workers reach the array
     assert reads <= 1  # one window gives the levels of the frames
 
 
@@ -63,6 +67,20 @@ def test_workers_write_to_a_store(client, burst, tmp_path):
     with fastsr.io.create(tmp_path / "out.npy", (320, 400), dtype=np.float32) as store:
         assert super_resolve(burst.frames, 5, out=store, tile=256, client=client).tiles == 4
     assert_allclose(np.load(tmp_path / "out.npy"), super_resolve(burst.frames, 5, tile=256).image, atol=1)
+
+
+@pytest.mark.parametrize("where", ["memory", "a folder of the client's own"])
+def test_an_array_that_workers_cannot_reach_is_filled(client, burst, expected, where, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # the workers stay in theirs, where the same relative path names nothing
+    out = zarr.create_array({} if where == "memory" else "out.zarr", shape=(128, 160), dtype="f4", chunks=(32, 32))
+    assert_array_equal(super_resolve(burst.frames, 2, out=out, tile=32, client=client).image[:], expected.image)
+
+
+def test_frames_that_workers_cannot_reach_are_refused(client, burst, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frames = zarr.create_array("in.zarr", data=burst.frames, chunks=(1, 64, 80))
+    with pytest.raises(ValueError, match="does not reach the frames"):
+        super_resolve(frames, 2, client=client)
 
 
 def test_cancelling(client, burst):
@@ -82,3 +100,14 @@ def test_a_worker_killed_in_mid_run(client, burst, expected):
     assert len(killed) == 1
     assert_array_equal(result.image, expected.image)
     client.wait_for_workers(2, timeout=120)  # its replacement must be up before the cluster can close cleanly
+
+
+def test_losing_every_worker_is_a_clear_error(client, burst):
+    def kill(state):
+        if state.iteration == 1:
+            for worker in client.cluster.workers.values():
+                psutil.Process(worker.pid).kill()
+
+    with pytest.raises(ConnectionError, match="lost its workers"):
+        super_resolve(burst.frames, 2, tile=16, client=client, progress=kill)
+    client.wait_for_workers(2, timeout=120)

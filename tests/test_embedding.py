@@ -79,6 +79,19 @@ def test_an_install_where_no_cache_can_be_written(tmp_path):
     assert not list(tmp_path.rglob("*.nbi"))
 
 
+def test_a_change_to_a_helper_in_another_file_reaches_the_cached_kernel(tmp_path):
+    package = shutil.copytree(
+        Path(fastsr.__file__).parent, tmp_path / "fastsr", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    script = "import numpy as np; from fastsr.model.vectors import dot; assert dot(*np.ones((2, 1, 3))) == {}"
+    run_quietly(script.format(3), tmp_path, environment)
+    assert list((tmp_path / "cache").rglob("*.nbi"))
+    helper = package / "kernels/simd/lanes.py"
+    helper.write_text(helper.read_text().replace("builder.fadd(*parts)", "builder.fmul(*parts)"))
+    run_quietly(script.format(0), tmp_path, environment)
+
+
 def test_several_threads_at_once(burst, colour_burst):
     def restore(index):
         frames = (burst.frames, colour_burst.frames)[index % 2]

@@ -13,9 +13,9 @@ from PIL import Image
 import fastsr
 from fastsr.cli import main
 from fastsr.priors import Learned
+from fastsr.priors.learned.examples import examples
 from fastsr.priors.learned.experts import Experts, Model, shipped
 from fastsr.priors.learned.gradient import error_gradient, field_of
-from fastsr.priors.learned.lessons import lessons
 from fastsr.priors.learned.parameters import Parameters, first_experts
 from fastsr.priors.learned.training import gains, train
 
@@ -94,16 +94,16 @@ def test_it_draws_no_texture_into_noise():
 
 
 def test_the_gradient_through_the_solver_by_finite_differences():
-    (lesson,) = lessons([fastsr.scenes.dead_leaves((128, 128))], 2, 1, np.random.default_rng(3))
+    (example,) = examples([fastsr.scenes.dead_leaves((128, 128))], 2, 1, np.random.default_rng(3))
     parameters = Parameters(first_experts(2))
-    gradients = parameters.pulled_back(error_gradient(parameters.experts(), lesson, sparsity=1))
+    gradients = parameters.pulled_back(error_gradient(parameters.experts(), example, sparsity=1))
 
     def error(name, change):
         kept = parameters.values[name]
         parameters.values[name] = kept + change
-        image = lesson.solved(lesson.problem(field_of(parameters.experts(), lesson))).images[-1]
+        image = example.solved(example.problem(field_of(parameters.experts(), example))).images[-1]
         parameters.values[name] = kept
-        return np.square(lesson.error(image), dtype=float).sum() / 2
+        return np.square(example.error(image), dtype=float).sum() / 2
 
     for name, gradient in gradients.items():
         change = 0.02 * gradient / np.linalg.norm(gradient)
@@ -113,14 +113,14 @@ def test_the_gradient_through_the_solver_by_finite_differences():
 
 def test_training_from_nothing_gains_and_keeps_to_its_taps():
     random = np.random.default_rng(0)
-    course = lessons([fastsr.scenes.dead_leaves((128, 128))], 3, 6, random)
+    course = examples([fastsr.scenes.dead_leaves((128, 128))], 3, 6, random)
     experts = train(first_experts(3), course, 20, random, taps=150)
     assert 130 < np.count_nonzero(experts.filters) <= 150
     assert gains(experts, course).mean() > gains(first_experts(3), course).mean() + 0.1
 
 
 def test_fitting_helps_on_other_images_of_the_kind(fitted):
-    exam = lessons([blobs(2)], 2, 8, np.random.default_rng(5))
+    exam = examples([blobs(2)], 2, 8, np.random.default_rng(5))
     assert gains(fitted.model.banks[2], exam).mean() > gains(shipped().banks[2], exam).mean() + 0.2
     for mine, theirs in zip(fitted.model.banks[3], shipped().banks[3], strict=True):
         assert_allclose(mine, theirs)

@@ -1,12 +1,14 @@
 import threading
 
 import numpy as np
+import psutil
 import pytest
 from dense import about_centre
 from numpy.testing import assert_array_equal
 
 import fastsr
-from fastsr.core import parallel
+from fastsr.core import parallel, resources
+from fastsr.estimation.bayes.uncertainty import Uncertainty
 
 PLENTY = 1e12  # of work, so that every loop is split
 
@@ -102,3 +104,60 @@ def test_the_whole_run_gives_the_same_bits(large_frames, options):
         return result.image, result.motion.matrices, result.costs, result.trust
 
     assert_same_bits(compute)
+
+
+def test_work_on_other_threads_ends_at_its_next_loop_once_it_is_cancelled():
+    cancelled, visited = threading.Event(), []
+    with parallel.cancellable(cancelled):
+        parallel.each(visited.append, 1, 0)
+        cancelled.set()
+        with pytest.raises(parallel.Interrupted):
+            parallel.each(visited.append, 1, 0)
+    parallel.each(visited.append, 1, 0)
+    assert visited == [0, 0]
+
+
+def test_an_interrupted_run_does_not_wait_for_the_samples_of_its_tiles(burst, monkeypatch):
+    drawing, drawn, sample = threading.Event(), [], Uncertainty.sample
+
+    def counted(self, index):
+        drawing.set()
+        drawn.append(index)
+        return sample(self, index)
+
+    def interrupted(futures):
+        assert drawing.wait(300)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Uncertainty, "sample", counted)
+    monkeypatch.setattr("fastsr.tiling.executors.as_completed", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        fastsr.super_resolve(burst.frames, 2, tile=80, samples=200)
+    assert max(drawn) < 199
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores", "memory"),
+    [
+        ("0::/", {"cpu.max": "150000 100000", "memory.max": "1000000"}, 2, 10**6),
+        ("0::/", {"cpu.max": "max 100000", "memory.max": "max"}, 64, None),
+        ("0::/pod/box", {"pod/cpu.max": "50000 100000", "pod/memory.max": "500", "pod/box/memory.max": "900"}, 1, 500),
+        (
+            "4:memory:/docker/1\n2:cpu,cpuacct:/docker/1",
+            {"cpu/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_period_us": "100000", "memory/memory.limit_in_bytes": "7"},
+            3,
+            7,
+        ),
+        ("2:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64, None),
+        (None, {}, 64, None),
+    ],
+    ids=["version 2", "no limits", "nested", "version 1", "no quota", "not Linux"],
+)
+def test_the_limits_of_a_container_are_respected(tmp_path, monkeypatch, groups, files, cores, memory):
+    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 64)
+    contents = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (contents | ({"proc/self/cgroup": groups} if groups else {})).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert resources.cores(tmp_path) == cores
+    assert resources.memory(tmp_path) == (memory or psutil.virtual_memory().total)

@@ -1,4 +1,6 @@
+import shutil
 import tracemalloc
+from pathlib import Path
 
 import dask.array
 import dense
@@ -15,8 +17,8 @@ from scipy.interpolate import CubicSpline
 import fastsr
 from fastsr import super_resolve
 from fastsr.core import parallel
-from fastsr.estimation.alignment import align
 from fastsr.model.burst import Burst
+from fastsr.registration.alignment import align
 
 
 def assert_seamless(tiled, whole, most=1.5):
@@ -235,6 +237,19 @@ def test_it_refuses_to_resume_with_one_other_pixel(wide, unfinished):
         to_file(unfinished, frames)
 
 
+def test_a_partial_run_of_another_version_is_started_afresh(wide, tmp_path, caplog):
+    expected = to_file(tmp_path / "expected.npy", wide)
+    with pytest.raises(fastsr.Cancelled), fastsr.io.create(tmp_path / "out.npy", (600, 800)) as store:
+        store[:, :] = -1000
+        shutil.copy(Path(__file__).parent / "stored/journal-1.txt", store.journal)
+        raise fastsr.Cancelled
+    states = []
+    to_file(tmp_path / "out.npy", wide, progress=states.append)
+    assert len(states) == expected.tiles
+    assert_array_equal(np.load(tmp_path / "out.npy"), np.load(tmp_path / "expected.npy"))
+    assert "started afresh" in caplog.text
+
+
 def test_a_store_that_holds_a_stopped_run_does_not_look_complete(burst, tmp_path):
     with pytest.raises(fastsr.Cancelled):
         to_file(tmp_path / "out.npy", burst.frames, tile=None, progress=lambda state: True)
@@ -281,11 +296,11 @@ def test_a_rough_first_registration_does_not_pass_for_warping(monkeypatch):
     burst = fastsr.simulate(fastsr.scenes.dead_leaves((256, 256)), 2, 8, motion="translation")
 
     def rough(*arguments):
-        pyramid, motion, lighting = align(*arguments)
-        motion.matrices[1:, :2, 2] += np.random.default_rng(0).normal(0, 0.3, (7, 2))
-        return pyramid, motion, lighting
+        alignment = align(*arguments)
+        alignment.motion.matrices[1:, :2, 2] += np.random.default_rng(0).normal(0, 0.3, (7, 2))
+        return alignment
 
-    monkeypatch.setattr("fastsr.estimation.survey.align", rough)
+    monkeypatch.setattr("fastsr.api.align", rough)
     motion = fastsr.register(burst.frames)
     assert motion.nodes is None
     assert np.abs(motion.matrices - burst.matrices)[:, :2, 2].max() < 0.03
@@ -294,7 +309,7 @@ def test_a_rough_first_registration_does_not_pass_for_warping(monkeypatch):
 def test_a_video_is_read_in_order(tmp_path, monkeypatch):
     fastsr.io.write_video(tmp_path / "clip.mkv", np.random.default_rng(0).integers(256, size=(24, 256, 256), dtype="B"))
     frames, order = fastsr.io.read(tmp_path / "clip.mkv", lazy=True).frames, []
-    burst, window = Burst(frames), frames.shelf.window
+    burst, window = Burst.of(frames), frames.shelf.window
     monkeypatch.setattr(frames.shelf, "window", lambda frame, *box: order.append(frame) or window(frame, *box))
     with parallel.using(4):
         burst.thumbnails(np.arange(24), 2, 1.0)

@@ -12,8 +12,8 @@ from PIL import Image
 
 from fastsr import scenes
 from fastsr.core.arrays import Array
+from fastsr.priors.learned.examples import examples
 from fastsr.priors.learned.experts import Model
-from fastsr.priors.learned.lessons import lessons
 from fastsr.priors.learned.parameters import first_experts
 from fastsr.priors.learned.prior import SCALES
 from fastsr.priors.learned.training import gains, train
@@ -41,7 +41,7 @@ def main(path: Path) -> None:
     for scale in SCALES:
         random = np.random.default_rng(scale)
         images = pictures(random)
-        course, exam = lessons(images, scale, LESSONS, random), lessons(images, scale, 96, random)
+        course, exam = examples(images, scale, LESSONS, random), examples(images, scale, 96, random)
         banks[scale] = train(first_experts(scale), course, STEPS, random, taps=TAPS)
         print(f"scale {scale}: median gain {np.median(gains(banks[scale], exam)):.2f} dB", flush=True)
     path.write_text(Model.of(banks).text, "utf-8")

@@ -1,9 +1,11 @@
 """The ``fastsr`` command. A subcommand is a module with ``parser()`` and ``run(options)``, listed in `COMMANDS`."""
 
 import json
+import logging
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from fastsr.cli import demo, restore, train, warm_up
 from fastsr.io import FileError
@@ -27,7 +29,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = COMMANDS[words.pop(0)] if words and words[0] in COMMANDS else restore
     options = command.parser().parse_intermixed_args(words)
     try:
-        command.run(options)
+        with _logging(verbose=getattr(options, "verbose", False)):
+            command.run(options)
     except tuple(EXIT_CODES) as error:
         code = next(code for kind, code in EXIT_CODES.items() if isinstance(error, kind))
         message = _explain(error)
@@ -36,6 +39,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print(json.dumps({"error": message, "exit_code": code}))
         return code
     return 0
+
+
+@contextmanager
+def _logging(*, verbose: bool) -> Iterator[None]:
+    """Print the library's warnings, and if asked its decisions, while the command runs."""
+    logger, handler = logging.getLogger("fastsr"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("fastsr: %(message)s"))
+    level = logger.level
+    logger.setLevel(logging.INFO if verbose else logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def _explain(error: BaseException) -> str:

@@ -1,6 +1,5 @@
 """From options to the library's keywords. Only what the user gave is passed, so the library's defaults rule."""
 
-import inspect
 from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import fields
@@ -8,15 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from fastsr import Motion, io, losses, priors, psf, solvers
-from fastsr.api import super_resolve
+from fastsr.api import DEFAULTS
 
-_AS_THEY_ARE = "reference motion registration roi sharpest bayer noise lighting x0 workers memory tile".split()  # noqa: SIM905
+_OF_FILES = ("masks", "dtype")  # as options, these name a file and the type that a file stores
 
 
 def keywords_of(options: Namespace) -> dict[str, Any]:
     """Return the keywords of `super_resolve`, reading the small files that options name."""
-    keywords = {name: getattr(options, name) for name in _AS_THEY_ARE}
-    keywords |= {"tuning": options.tuning, "marginalize": options.marginalize, "device": options.device}
+    keywords = {name: getattr(options, name, None) for name in DEFAULTS if name not in _OF_FILES}
     if options.load_motion:
         try:
             keywords["motion"] = Motion.load(options.load_motion)
@@ -67,7 +65,7 @@ def _part(keyword: str, named: Mapping[str, Any], name: str | None, settings: di
     """Return the name of a prior, loss or solver or, if it has settings, the object."""
     if not settings:
         return name
-    name = name or inspect.signature(super_resolve).parameters[keyword].default
+    name = name or DEFAULTS[keyword]
     if name not in named:
         raise ValueError(f"say with --{keyword} which {keyword} the {' and '.join(settings)} is for")
     known = [field.name for field in fields(named[name])]

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 
-from fastsr import losses, priors, solvers
+from fastsr import __version__, losses, priors, solvers
 from fastsr.cli import values
 from fastsr.cli.values import numbers, path
 from fastsr.model.burst import MOSAICS
@@ -41,6 +41,8 @@ def parser() -> ArgumentParser:
     add("-s", "--scale", type=numbers(1, 2), default=2, metavar="N", help="from 1 up, or ROW,COL (default: 2)")
     add("--overwrite", action="store_true", help="replace existing files; an input is never replaced")
     add("--json", action="store_true", help="print the summary, or the error, as one JSON object")
+    add("-v", "--verbose", action="store_true", help="print each decision with its reason, to standard error")
+    add("--version", action="version", version=__version__)
     add("-q", "--quiet", action="store_true", help="show no progress and no summary")
 
     add = parser.add_argument_group("frames").add_argument

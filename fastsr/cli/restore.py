@@ -17,7 +17,7 @@ from fastsr.cli.keywords import keywords_of
 from fastsr.cli.options import parser
 from fastsr.cli.summary import announce
 from fastsr.core.grid import Box, Grid
-from fastsr.tiling.run import MEMORY
+from fastsr.tiling.delivery import MEMORY
 
 __all__ = ["parser", "run"]
 

@@ -12,6 +12,9 @@ Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, int]
 Choice = TypeVar("Choice")
 
+MOST_RATIO = 1e6
+"""The greatest ratio to a usual value whose squares and products float32 still holds."""
+
 MOST_PIXELS = 2**31 - 1
 """Kernels index an image with 32 bits."""
 
@@ -46,11 +49,12 @@ def choose(choices: Mapping[str, Choice], name: object, keyword: str) -> Choice:
     return choices[name]
 
 
-def require_positive(owner: object, *names: str) -> None:
-    """Check that the named attributes of a settings object are positive numbers or None."""
+def require_positive(owner: object, *names: str, most: float = np.inf) -> None:
+    """Check that the named attributes of a settings object are None, or positive numbers below `most`."""
     for name in names:
-        if (value := getattr(owner, name)) is not None and not 0 < value < np.inf:
-            raise ValueError(f"the {name} of {type(owner).__name__} must be a positive number, not {value!r}")
+        if (value := getattr(owner, name)) is not None and not 0 < value < most:
+            limit = f" below {most:g}" if most < np.inf else ""
+            raise ValueError(f"the {name} of {type(owner).__name__} must be a positive number{limit}, not {value!r}")
 
 
 def expect_temporaries(size: float) -> None:

@@ -31,7 +31,7 @@ def module_of(array: object) -> Any:
     return importlib.import_module("cupy") if on_device(array) else np
 
 
-def moved(array: Any, module: Any = np) -> Array:
+def to_module(array: Any, module: Any = np) -> Array:
     """Return an array as one of NumPy or CuPy, copied only if it lies elsewhere."""
     result: Array = module_of(array).asnumpy(array) if module is np and on_device(array) else module.asarray(array)
     return result

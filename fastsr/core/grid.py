@@ -30,8 +30,8 @@ def resizing(factor: ArrayLike) -> Array:
 
 def transform(matrices: Array, points: Array) -> Array:
     """Apply matrices (..., 3, 3) to points (..., n, 2) in (row, col)."""
-    moved = points[..., ::-1] @ matrices[..., :2].swapaxes(-1, -2) + matrices[..., None, :, 2]
-    return np.asarray(moved[..., 1::-1] / moved[..., 2:])
+    mapped = points[..., ::-1] @ matrices[..., :2].swapaxes(-1, -2) + matrices[..., None, :, 2]
+    return np.asarray(mapped[..., 1::-1] / mapped[..., 2:])
 
 
 def corners(shape: ArrayLike) -> Array:

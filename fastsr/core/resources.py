@@ -34,9 +34,8 @@ def cores(root: Path = _ROOT) -> int:
     """Return the cores that the affinity, ``NUMBA_NUM_THREADS`` and a container's CPU quota allow."""
     limits = [int(numba.config.NUMBA_NUM_THREADS)]
     for folder in _control_groups(root, "cpu"):
-        found = _positive_numbers(folder, "cpu.max") or _positive_numbers(
-            folder, "cpu.cfs_quota_us", "cpu.cfs_period_us"
-        )
+        found = _positive_numbers(folder, "cpu.max")
+        found = found or _positive_numbers(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us")
         if len(found) == 2:
             quota, period = found
             limits.append(math.ceil(quota / period))

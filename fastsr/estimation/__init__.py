@@ -1,1 +1,1 @@
-"""Choosing every setting from the data, on a sample of the image."""
+"""Measuring the camera and the scene on a few patches, and choosing the settings: two stages."""

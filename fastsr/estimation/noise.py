@@ -23,10 +23,18 @@ class ModelError(NamedTuple):
     """The shift, in frame pixels, that would cause as much on the strongest edges."""
 
 
-def quantum(values: Array) -> float:
+def _quantum(values: Array) -> float:
     """Return the least step between values, which for whole numbers is that of their rounding."""
     steps = np.diff(np.unique(values.ravel()[:: values.size // 4096 | 1]))
     return float(steps.min()) if len(steps) > 15 else 0.0
+
+
+def noise_floor(views: Views, smooth: float, *, still: bool) -> float:
+    """Return the least that the noise can be, given that of the `smooth` areas.
+
+    Frames that repeat each other hide their noise from the residuals, and rounding hides any below its step.
+    """
+    return max(0.3 * _quantum(views.values), (0.7 if still else 0.15) * smooth, 2e-4)
 
 
 def smooth_area_noise(views: Views, pitch: int) -> float:

@@ -3,9 +3,13 @@
 import numpy as np
 
 from fastsr.core.arrays import Array, Shape
+from fastsr.core.grid import Box, Grid
+from fastsr.model.burst import Views
+from fastsr.registration.pyramid import thumbnail_step
+from fastsr.solve.region import Patches, Region
 
 
-def busiest(image: Array, usable: Array | None, area: Shape, box: Shape, counts: Shape) -> Array:
+def _busiest(image: Array, usable: Array | None, area: Shape, box: Shape, counts: Shape) -> Array:
     """Return the corners of one box in each cell of a grid over an area, placed where its image has most detail.
 
     `image` shows the area at any resolution, and `counts` are the rows and columns of cells.
@@ -33,7 +37,7 @@ def busiest(image: Array, usable: Array | None, area: Shape, box: Shape, counts:
     return np.array(corners)
 
 
-def layout(area: Shape, side: Array, most: int, whole: float) -> tuple[Shape, Shape]:
+def _layout(area: Shape, side: Array, most: int, whole: float) -> tuple[Shape, Shape]:
     """Return the box and the grid of about `most` by `most` patches of a given side; one box up to `whole` pixels."""
     if np.prod(area) <= whole:
         return area, (1, 1)
@@ -41,3 +45,38 @@ def layout(area: Shape, side: Array, most: int, whole: float) -> tuple[Shape, Sh
     fits = np.maximum(area // box, 1)
     rows = min(fits[0], max(most, most**2 // fits[1]))
     return (int(box[0]), int(box[1])), (int(rows), int(min(fits[1], most**2 // rows)))
+
+
+def _patches(grid: Grid, thumbnail: Views, side: float, most: int, whole: float) -> Patches:
+    """Return about `most` by `most` patches, each of `side` frame pixels, or all if a frame has up to `whole`."""
+    box, counts = _layout(grid.image_shape, side * grid.scale, most, whole * grid.scale.prod())
+    (values, weights), step = thumbnail, thumbnail_step(grid.frame_shape)
+    part = Box.between(np.array(grid.box.corner) // step, grid.box.stop // step + 2).slices()
+    usable = None if weights is None else weights[0][part]
+    return Patches(_busiest(values[0, 0][part], usable, grid.image_shape, box, counts), box)
+
+
+def survey_patches(grid: Grid, thumbnail: Views) -> Patches:
+    """Return the patches on which the camera is measured. A small image is one patch."""
+    return _patches(grid, thumbnail, np.clip(120 / grid.scale.mean(), 36, 56), 3, 40_000)
+
+
+def probe_patches(grid: Grid, thumbnail: Views, survey: Patches) -> Patches:
+    """Return a few smaller patches within those of the survey, on which many settings can be tried."""
+    side = np.clip(96 / grid.scale.mean(), 24, 48)
+    if len(survey.corners) == 1:
+        return _patches(grid, thumbnail, side, 2, 5 * side**2)
+    chosen = np.unique(np.linspace(0, len(survey.corners) - 1, 4).round().astype(int))
+    rows, columns = box = np.minimum(side * grid.scale, survey.shape).astype(int)
+    return Patches(survey.corners[chosen] + (survey.shape - box) // 2, (int(rows), int(columns)))
+
+
+def cut_out(image: Array, region: Region, inner: Patches) -> Array:
+    """Return the image of some patches that lie within a region, from that of the region."""
+    pieces = []
+    for corner in inner.corners:
+        offsets = corner - region.corners
+        owner = np.argmax(((offsets >= 0) & (offsets + inner.shape <= region.box)).all(axis=1))
+        first = region.starts[owner] + offsets[owner] - region.margin
+        pieces.append(image[:, *Box.between(first, first + inner.shape + 2 * region.margin).slices()])
+    return np.concatenate(pieces, axis=2)

@@ -60,8 +60,11 @@ def sample_residuals(comparisons: Comparisons, warping: bool) -> Residuals:
         tolerances = tolerances**2 + steepness
         trust = np.nan_to_num(np.square(tolerances / (tolerances + residuals**2)) / np.sqrt(tolerances))
         slopes, side = np.nan_to_num(slopes), 6 // step
-        pulls, strengths = _blocks(slopes * (trust * np.nan_to_num(residuals)), side), _blocks(slopes**2 * trust, side)
-        agreed, weight = agreed + _neighbours(pulls), weight + _neighbours(strengths)
+        evidence, strengths = (
+            _blocks(slopes * (trust * np.nan_to_num(residuals)), side),
+            _blocks(slopes**2 * trust, side),
+        )
+        agreed, weight = agreed + _neighbours(evidence), weight + _neighbours(strengths)
     samples = min(part[0].shape[1] for part in parts)
     residuals, levels, steepness = (
         np.concatenate([array[:, :samples] for array in arrays]) for arrays in zip(*parts, strict=True)

@@ -61,6 +61,11 @@ class Store:
         return len(self.shape)
 
     @property
+    def chunks(self) -> tuple[int, int]:
+        """The shape of a block."""
+        return _BLOCK, _BLOCK
+
+    @property
     def journal(self) -> Path:
         """A path for the caller's record of finished tiles, which is deleted whenever the scratch file is."""
         return self.path.with_name(self.path.name + ".journal")

@@ -123,17 +123,17 @@ def relax(
                         products[view, row, column, 2],
                     )
                     y, x = old[view, 0, row, column], old[view, 1, row, column]
-                    pull_y = a * new[view, 0, above, column] + b * new[view, 0, below, column]
-                    pull_y += c * new[view, 0, row, left] + d * new[view, 0, row, right]
-                    pull_x = a * new[view, 1, above, column] + b * new[view, 1, below, column]
-                    pull_x += c * new[view, 1, row, left] + d * new[view, 1, row, right]
+                    force_y = a * new[view, 0, above, column] + b * new[view, 0, below, column]
+                    force_y += c * new[view, 0, row, left] + d * new[view, 0, row, right]
+                    force_x = a * new[view, 1, above, column] + b * new[view, 1, below, column]
+                    force_x += c * new[view, 1, row, left] + d * new[view, 1, row, right]
                     tied = float(a + b + c + d)
-                    pull_y, pull_x = (
-                        pull_y - tied * y + products[view, row, column, 3],
-                        pull_x - tied * x + products[view, row, column, 4],
+                    force_y, force_x = (
+                        force_y - tied * y + products[view, row, column, 3],
+                        force_x - tied * x + products[view, row, column, 4],
                     )
                     inverse = 1 / (tied * (tied + yy + xx) + max(yy * xx - yx * yx, 0.0) + 1e-20)
-                    y += min(max(((xx + tied) * pull_y - yx * pull_x) * inverse, -furthest), furthest)
-                    x += min(max(((yy + tied) * pull_x - yx * pull_y) * inverse, -furthest), furthest)
+                    y += min(max(((xx + tied) * force_y - yx * force_x) * inverse, -furthest), furthest)
+                    x += min(max(((yy + tied) * force_x - yx * force_y) * inverse, -furthest), furthest)
                     new[view, 0, row, column] += 1.6 * (y - new[view, 0, row, column])
                     new[view, 1, row, column] += 1.6 * (x - new[view, 1, row, column])

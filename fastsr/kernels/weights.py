@@ -10,14 +10,14 @@ from fastsr.kernels.simd.compiling import helper, kernel
 from fastsr.kernels.simd.lanes import WIDTH, Lanes, sqrt, total, where
 from fastsr.kernels.simd.memory import gather_pairs, load, scratch, store, zeros
 
-GAIN, OFFSET, VARIANCE, SLOPE, LEVEL, SLACK, LENIENCE, DOUBT, SPIKE, ENERGY, BIAS, ROUNDING = range(12)
+GAIN, OFFSET, VARIANCE, SLOPE, LEVEL, SLACK, LENIENCE, FLOW_ERROR, SPIKE, ENERGY, BIAS, ROUNDING = range(12)
 """The columns of the table of each view's parameters.
 
 A sample's noise has the variance ``VARIANCE * (1 + SLOPE * (level - LEVEL))``. Its residual may be larger by what a
 displacement of SLACK image pixels explains. Against that tolerance, it loses weight if its own squared residual is
 over SPIKE, if the squared mean around it is over BIAS, or if the mean square around it is over ENERGY; aliased detail
 has no mean but may be slow to converge, so for that test the displacement is larger by LENIENCE. What a displacement
-of DOUBT explains counts as noise in the weight itself. A positive ROUNDING makes the loss the absolute residual,
+of FLOW_ERROR explains counts as noise in the weight itself. A positive ROUNDING makes the loss the absolute residual,
 rounded off below that many standard deviations.
 """
 
@@ -92,7 +92,7 @@ def judge(
     if given[BIAS] < np.inf:
         # Far past the tolerance even a small weight would leave a ghost.
         trust *= min(tolerance * 64.0 / (square + 1e-30), 1.0)
-    weight = base * trust * variance / (variance + edges * given[DOUBT] ** 2)
+    weight = base * trust * variance / (variance + edges * given[FLOW_ERROR] ** 2)
     if given[ROUNDING] > 0:
         distance = sqrt(square * base)
         return base / max(distance, given[ROUNDING]), max(distance - given[ROUNDING], 0.0)

@@ -53,6 +53,12 @@ class Blur:
         return Blur([(gaussian_taps(variance),) * 2], cast(DTypeLike, dtype))
 
     @classmethod
+    def tent(cls, pitch: Array, dtype: DTypeLike) -> "Blur":
+        """Return the blur that makes bilinear interpolation of samples that lie a (row, col) `pitch` apart."""
+        rows, columns = (1 - np.abs(np.arange(1 - np.ceil(width), np.ceil(width))) / width for width in pitch)
+        return cls([(rows / rows.sum(), columns / columns.sum())], dtype)
+
+    @classmethod
     def from_kernel(cls, kernel: Array, dtype: DTypeLike = np.float32, tolerance: float = 1e-4) -> "Blur":
         """Return the correlation with `kernel`, of odd shape, less the terms weaker than `tolerance` of its norm."""
         terms, least = [], tolerance * np.linalg.norm(kernel)

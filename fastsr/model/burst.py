@@ -1,7 +1,7 @@
 """A burst as the solver sees it: windows of frames as normalised floats."""
 
-import copy
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +9,15 @@ from numpy.typing import DTypeLike
 
 from fastsr.core import parallel
 from fastsr.core.arrays import Array, Shape, choose, working_type
-from fastsr.core.devices import module_for, module_of, moved
+from fastsr.core.devices import module_for, module_of, to_module
 from fastsr.model.blur import Blur
 from fastsr.model.lighting import Lighting
 from fastsr.model.sampler import enlarged
 from fastsr.model.stack import STRIP, Stack
 
 MOSAICS = {"RGGB": [[0, 1], [1, 2]], "BGGR": [[2, 1], [1, 0]], "GRBG": [[1, 0], [2, 1]], "GBRG": [[1, 2], [0, 1]]}
+
+_HEAVIEST = 30.0  # the most that a mask counts, in full weights; a few heavier samples would stall the solver
 
 
 class Views(NamedTuple):
@@ -28,52 +30,99 @@ class Views(NamedTuple):
 
     def select(self, chosen: Array) -> "Views":
         """Return some of the views."""
-        chosen = moved(chosen, module_of(self.values))
+        chosen = to_module(chosen, module_of(self.values))
         return Views(self.values[chosen], None if self.weights is None else self.weights[chosen])
 
 
-class Burst:
-    """Frames with their masks. Windows come out as ``(value - centre) / unit``, so that no step depends on units."""
+class Levels(NamedTuple):
+    """How values are normalised: to ``(value - centres) / units``, with one of each for each channel."""
 
-    def __init__(self, frames: Any, masks: Any = None, bayer: str | None = None, dtype: DTypeLike = np.float32) -> None:
-        self.stack, self.dtype, self.device = Stack(frames, masks), working_type(dtype), "cpu"
-        shape = self.stack.shape
-        if bayer is not None and len(shape) == 4:
-            raise ValueError("Bayer frames are a mosaic of shape (frame, row, col), without channels")
-        self.count, self.shape = shape[0], (shape[1], shape[2])
-        self.mosaic = None if bayer is None else np.array(choose(MOSAICS, bayer, "bayer"))
-        self.channels = shape[3] if len(shape) == 4 else 1
-        self.planes = self.channels if bayer is None else 3
-        self.pitch = 1 if bayer is None else 2
-        """How far apart the pixels of one colour lie."""
-        self.has_channels = len(shape) == 4 or bayer is not None
-        self.shaded: Lighting | None = None
-        """Normalised lighting whose shading is taken off whatever is read."""
-        self._measure()
+    centres: Array
+    units: Array
+    centre: float
+    unit: float
+    """With `centre`, those of the channel in whose units the noise and the prior are given."""
+    limits: tuple[float, float]
+    """The normalised range outside which values are wild."""
 
-    def _measure(self) -> None:
-        """Find the levels by which values are normalised."""
-        sample, beside, self.weight_unit = self.stack.sample(8000)
+    @classmethod
+    def of(cls, stack: Stack) -> "Levels":
+        """Measure the levels on a sample of one frame."""
+        sample, beside = stack.sample(8000)
+        channels = sample.shape[1]
         # A few wild pixels must not set the levels, nor rule the registration.
         low, high = np.quantile(sample, (0.002, 0.998), axis=0)
         low, high = (2 * low - high, 2 * high - low) if (high > low).all() else (sample.min(axis=0), sample.max(axis=0))
         sample = np.clip(sample, low, high)
-        centres, scales = np.full(self.channels, sample.mean()), np.ones(self.channels)
+        centres, scales = np.full(channels, sample.mean()), np.ones(channels)
         # One noise level serves all channels, so bands in units of their own are brought to like ones.
         steps = np.abs(sample - np.clip(beside, low, high)).sum(axis=0)
         ratios = np.where(steps > 0, steps / (steps.max() or 1), 1)
         if ratios.min() < 0.3 or np.ptp(sample.mean(axis=0)) > 20 * sample.std(axis=0).max():
             centres, scales = sample.mean(axis=0), ratios
-        self.centre = float(centres[np.argmax(scales)])
-        self.unit = float(np.abs((sample - centres) / scales).mean() * 1.25) or abs(self.centre) or 1.0
-        self.centres, self.units = centres, self.unit * scales
-        self.limits = float(np.min((low - centres) / self.units)) - 1, float(np.max((high - centres) / self.units)) + 1
+        centre = float(centres[np.argmax(scales)])
+        unit = float(np.abs((sample - centres) / scales).mean() * 1.25) or abs(centre) or 1.0
+        units = unit * scales
+        limits = float(np.min((low - centres) / units)) - 1, float(np.max((high - centres) / units)) + 1
+        return cls(centres, units, centre, unit, limits)
+
+
+@dataclass(frozen=True, eq=False)
+class Burst:
+    """Frames with their masks. Windows come out normalised, so that no step depends on units."""
+
+    stack: Stack
+    levels: Levels
+    weight_unit: float
+    """The value of the masks that counts as a weight of one."""
+    mosaic: Array | None
+    """The plane that a pixel sees, by the parity of its row and column."""
+    dtype: np.dtype[Any]
+    device: str = "cpu"
+    """Where windows come out."""
+
+    @classmethod
+    def of(cls, frames: Any, masks: Any = None, bayer: str | None = None, dtype: DTypeLike = np.float32) -> "Burst":
+        """Check the frames, and measure their levels."""
+        stack, dtype = Stack(frames, masks), working_type(dtype)
+        if bayer is not None and len(stack.shape) == 4:
+            raise ValueError("Bayer frames are a mosaic of shape (frame, row, col), without channels")
+        mosaic = None if bayer is None else np.array(choose(MOSAICS, bayer, "bayer"))
+        return cls(stack, Levels.of(stack), stack.full_weight(), mosaic, dtype)
+
+    @property
+    def count(self) -> int:
+        """The number of frames."""
+        return int(self.stack.shape[0])
+
+    @property
+    def shape(self) -> Shape:
+        """The rows and columns of a frame."""
+        return self.stack.shape[1], self.stack.shape[2]
+
+    @property
+    def channels(self) -> int:
+        """The values of each pixel of a frame."""
+        return int(self.stack.shape[3]) if len(self.stack.shape) == 4 else 1
+
+    @property
+    def planes(self) -> int:
+        """The values of each pixel of the image."""
+        return self.channels if self.mosaic is None else 3
+
+    @property
+    def pitch(self) -> int:
+        """How far apart the pixels of one colour lie."""
+        return 1 if self.mosaic is None else 2
+
+    @property
+    def has_channels(self) -> bool:
+        """Whether the image has an axis for them."""
+        return len(self.stack.shape) == 4 or self.mosaic is not None
 
     def on(self, device: str) -> "Burst":
         """Return the burst whose windows come out on a device."""
-        other = copy.copy(self)
-        other.device = device
-        return other
+        return replace(self, device=device)
 
     @property
     def module(self) -> Any:
@@ -84,11 +133,12 @@ class Burst:
         # Threads that took turns at one video would make its decoder seek for every frame.
         parallel.each(read, count, 0 if getattr(self.stack.frames, "sequential", False) else work)
 
-    def views(self, frames: Array, origins: Array, shape: Shape) -> Views:
-        """Return the windows of the given shape whose first pixels are at the (view, 2) `origins`."""
-        module, shaded, exact = self.module, self.shaded, np.result_type(self.stack.frames.dtype, self.dtype)
+    def views(self, frames: Array, origins: Array, shape: Shape, lighting: Lighting | None = None) -> Views:
+        """Return the windows whose first pixels are at the (view, 2) `origins`, less the shading of `lighting`."""
+        module, exact = self.module, np.result_type(self.stack.frames.dtype, self.dtype)
         values = module.empty((len(frames), self.channels, *shape), self.dtype)
-        centres, factors = (module.asarray(levels[:, None, None], exact) for levels in (self.centres, 1 / self.units))
+        centres = module.asarray(self.levels.centres[:, None, None], exact)
+        factors = module.asarray(1 / self.levels.units[:, None, None], exact)
         masks: dict[int, Array] = {}
 
         def read(view: int) -> None:
@@ -96,20 +146,20 @@ class Burst:
             raw, mask = self.stack.window(frame, slice(top, top + shape[0]), slice(left, left + shape[1]))
             with np.errstate(over="ignore", invalid="ignore"):  # masked pixels may hold anything
                 shifted = np.subtract(
-                    moved(raw, module).transpose(2, 0, 1), centres, out=out if exact == self.dtype else None
+                    to_module(raw, module).transpose(2, 0, 1), centres, out=out if exact == self.dtype else None
                 )
                 np.multiply(shifted, factors, out=out)
-            if shaded is not None and shaded.shading is not None:
-                nodes = module.asarray(shaded.shading[frame][None], self.dtype)
-                out -= enlarged(nodes, shape, 1 / shaded.spacing, origins[view] / shaded.spacing)
+            if lighting is not None and lighting.shading is not None:
+                nodes = module.asarray(lighting.shading[frame][None], self.dtype)
+                out -= enlarged(nodes, shape, 1 / lighting.spacing, origins[view] / lighting.spacing)
             if mask is not None:
-                masks[view] = moved(mask, module)
+                masks[view] = to_module(mask, module)
                 module.copyto(out, 0, where=masks[view] == 0)
 
         self._each(read, len(frames), values.size * 2 if shape[0] * shape[1] > 50_000 else 0)
         weights = module.ones((len(frames), *shape), self.dtype) if masks else None
         for view, mask in masks.items() if weights is not None else ():
-            weights[view] = mask / self.weight_unit  # type: ignore[index]
+            weights[view] = np.minimum(mask, _HEAVIEST * self.weight_unit) / self.weight_unit  # type: ignore[index]
         return Views(values, weights)
 
     def output_shape(self, shape: Shape) -> tuple[int, ...]:
@@ -122,10 +172,10 @@ class Burst:
         result: Array = module.empty(self.output_shape((image.shape[1], image.shape[2])), self.dtype)
         np.multiply(
             np.moveaxis(image, 0, 2) if self.has_channels else image[0],
-            module.asarray(self.units, self.dtype),
+            module.asarray(self.levels.units, self.dtype),
             out=result,
         )
-        result += module.asarray(self.centres, self.dtype)
+        result += module.asarray(self.levels.centres, self.dtype)
         return result
 
     def thumbnails(self, frames: Array, step: int, sigma: float) -> Views:
@@ -144,12 +194,12 @@ class Burst:
                     frames[chosen], np.tile((first, 0), (together, 1)), (last - first, width)
                 )
                 grey = values if self.channels == 1 else values.mean(axis=1, keepdims=True)
-                grey = np.clip(grey, *self.limits, out=grey).astype(np.float32, copy=False)
+                grey = np.clip(grey, *self.levels.limits, out=grey).astype(np.float32, copy=False)
                 kept = range(top - first, min(top + rows, height) - first, step)
                 place = np.s_[chosen, :, top // step : top // step + len(kept)]
                 if weights is not None:
-                    totals[place] = moved(blur((weights[:, None] > 0).astype(np.float32), rows=kept)[..., ::step])
-                sums[place] = moved(blur(grey, rows=kept)[..., ::step])
+                    totals[place] = to_module(blur((weights[:, None] > 0).astype(np.float32), rows=kept)[..., ::step])
+                sums[place] = to_module(blur(grey, rows=kept)[..., ::step])
 
         self._each(shrink, -(-len(frames) // together), len(frames) * height * width * 3)
         if totals.min() > 0.999:

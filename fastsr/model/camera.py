@@ -1,10 +1,12 @@
 """All that is known of how the frames were taken."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from fastsr.core.arrays import Array, Shape
+from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
 from fastsr.model.noise import Noise
 from fastsr.psf import PSF
@@ -12,29 +14,34 @@ from fastsr.psf import PSF
 _ALIKE = 0.03  # frames share a blur while their transfer functions differ by less than this
 
 
-@dataclass
+class Group(NamedTuple):
+    """Frames that share one blur of the image."""
+
+    frames: Array
+    jacobian: Array
+    """Takes a (row, col) step in those frames to one in the image."""
+
+
+@dataclass(frozen=True, eq=False)
 class Camera:
-    """The present estimate of everything but the image. Values are normalised as by `fastsr.model.burst.Burst`."""
+    """An estimate of everything but the image. Values are normalised as by `fastsr.model.burst.Burst`."""
 
     motion: Motion
-    lighting: Array
-    """(K, 2): gain and offset."""
+    lighting: Lighting
     psfs: tuple[PSF, ...]
     noise: Noise
     frames: Array
     """The frames that count."""
     reference: int | None
     """The frame that wins where frames disagree, if there is one."""
-    dark_ground: bool = False
-    """Whether the scene is a few bright things on a dark ground."""
 
     @property
     def sigma(self) -> float:
         """The noise of a typical frame, whose samples have a weight of one."""
         return float(np.median(self.noise.sigmas[self.frames]))
 
-    def groups(self, frame_shape: Shape, scale: Array) -> list[tuple[Array, Array]]:
-        """Return the sets of frames that can share one blur of the image, each with its Jacobian to the image.
+    def groups(self, frame_shape: Shape, scale: Array) -> list[Group]:
+        """Return the sets of frames that can share one blur of the image.
 
         Under affine motion, blurring a frame is the same as blurring the image with the distorted PSF. So zoom, and
         a PSF for each frame, cost one fold for each set and nothing for each frame.
@@ -46,8 +53,9 @@ class Camera:
             jacobian, psf = np.eye(2) if leader is None else jacobians[leader], self.psfs[left[0]]
             alike = psf.mismatch(scale, np.linalg.inv(jacobian) @ jacobians[left]) <= _ALIKE
             alike &= [self.psfs[frame] == psf for frame in left]
+            alike[0] |= leader is not None
             if alike.any():
-                groups.append((left[alike], scale[:, None] * jacobian))
+                groups.append(Group(left[alike], scale[:, None] * jacobian))
             left = left[~alike]
             leader = left[0] if len(left) else None
         return groups

@@ -4,9 +4,9 @@ import numpy as np
 
 from fastsr.core.arrays import Array
 from fastsr.core.grid import Grid, transform
+from fastsr.model.blur import Blur
 from fastsr.model.motion import Motion
 from fastsr.model.sampler import Sampler
-from fastsr.solve.interpolation import tent
 
 STILL = 0.03
 """Frames whose `phase_spread` is less sample the same points."""
@@ -44,7 +44,7 @@ def density(motion: Motion, grid: Grid) -> Array:
         Sampler(
             motion, grid.frame_shape, grid.image_shape, grid.placement, frames=np.array([frame]), bounds=bounds
         ).fold(ones, counts)
-    return np.asarray(tent(grid.scale, np.float32)(counts)[0])
+    return np.asarray(Blur.tent(grid.scale, np.float32)(counts)[0])
 
 
 def covered(motion: Motion, grid: Grid) -> Array:

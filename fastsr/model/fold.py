@@ -12,7 +12,7 @@ from fastsr.model.blur import Blur
 from fastsr.model.sampler import Sampler
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Fold:
     """The normal equations ``B' G B x = B' sums`` of the views that share the blur B.
 

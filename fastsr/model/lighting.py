@@ -1,6 +1,9 @@
 """The brightness of each frame against the reference."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
 
 from fastsr.core.arrays import Array, finite
 
@@ -30,9 +33,22 @@ class Lighting:
         object.__setattr__(self, "gains", gains)
         object.__setattr__(self, "offsets", offsets)
         if self.shading is not None:
-            object.__setattr__(self, "shading", shading := finite(self.shading, "shading"))
+            object.__setattr__(
+                self,
+                "shading",
+                shading := finite(self.shading, "shading", np.result_type(np.asarray(self.shading), np.float32)),
+            )
             if shading.ndim != 3 or len(shading) != len(gains) or min(shading.shape[1:]) < 2 or not self.spacing >= 1:
                 raise ValueError("shading needs a grid of at least 2 by 2 nodes for each frame, at a positive spacing")
+
+    @cached_property
+    def table(self) -> Array:
+        """The (K, 2) gains and offsets, as kernels take them."""
+        return np.column_stack([self.gains, self.offsets])
+
+    def with_table(self, table: Array) -> "Lighting":
+        """Return the same shading with other (K, 2) gains and offsets."""
+        return replace(self, gains=table[:, 0], offsets=table[:, 1])
 
     def converted(self, origin: float, unit: float) -> "Lighting":
         """Return the lighting of the values ``(value - origin) / unit``."""

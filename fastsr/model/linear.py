@@ -9,7 +9,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from fastsr.core import parallel
 from fastsr.core.arrays import Array
-from fastsr.core.devices import module_for, module_of, moved, on_device
+from fastsr.core.devices import module_for, module_of, on_device, to_module
 
 
 class Map(NamedTuple):
@@ -36,10 +36,10 @@ class ImageOperator(LinearOperator):
         vector = (
             np.require(x, self.dtype, ["C", "A", "W", "E"])
             if module is np
-            else module.ascontiguousarray(moved(x, module), self.dtype)
+            else module.ascontiguousarray(to_module(x, module), self.dtype)
         )
         with parallel.using(self.workers):
-            return moved(function(vector.reshape(shape)).ravel(), module_of(x))
+            return to_module(function(vector.reshape(shape)).ravel(), module_of(x))
 
     def _adjoint(self) -> "ImageOperator":
         return ImageOperator(self._maps[1], self._maps[0], self.dtype, self.workers, self.device)
@@ -54,6 +54,6 @@ class ImageOperator(LinearOperator):
         if not on_device(x):
             return super().dot(x)
         # scipy would turn the vector into a NumPy array.
-        if self.device != "cuda" or (x := moved(x, module_of(x))).shape != self.shape[1:]:
+        if self.device != "cuda" or (x := to_module(x, module_of(x))).shape != self.shape[1:]:
             raise ValueError(f'an array on a GPU needs an operator with device="cuda", and the shape {self.shape[1:]}')
         return self._matvec(x)

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from fastsr.core import parallel
 from fastsr.core.arrays import Array, choose, finite, require_memory, working_type
-from fastsr.core.devices import module_for, module_of, moved
+from fastsr.core.devices import module_for, module_of, to_module
 from fastsr.core.grid import Grid, Scale, corners
 from fastsr.model.fold import Fold
 from fastsr.model.linear import ImageOperator, Map
@@ -66,14 +66,14 @@ class _WarpFirst:
         frames: Array = module_of(image).empty(self.inside.shape, image.dtype)
         for frame, (sampler, blur, (rows, columns)) in enumerate(self.stages):
             frames[frame] = blur(sampler.sample(image), rows=rows)[0, ..., columns]
-        frames *= moved(self.inside, module_of(image))
+        frames *= to_module(self.inside, module_of(image))
         return frames
 
     def adjoint(self, frames: Array) -> Array:
         module = module_of(frames)
         image: Array = module.zeros((1, *self.grid.image_shape), frames.dtype)
         for frame, (sampler, blur, (rows, columns)) in zip(
-            frames * moved(self.inside, module), self.stages, strict=True
+            frames * to_module(self.inside, module), self.stages, strict=True
         ):
             fine = module.zeros(sampler.shape, frames.dtype)
             fine[:, rows.start : rows.stop : rows.step, columns] = frame
@@ -175,13 +175,13 @@ class ImagingOperator(ImageOperator):
         """
         module, samples = module_for(self.device), None
         if weights is not None:
-            array = finite(moved(weights), "weights", self.dtype)
+            array = finite(to_module(weights), "weights", self.dtype)
             array = array.reshape(self.frames_shape) if array.shape == self.shape[:1] else array
             if array.ndim > 3 or any(
                 n not in (1, m) for n, m in zip(array.shape[::-1], self.frames_shape[::-1], strict=False)
             ):
                 raise ValueError(f"weights of shape {array.shape} do not fit frames of shape {self.frames_shape}")
-            samples = moved(np.array(np.broadcast_to(array, self.frames_shape), order="C"), module)
+            samples = to_module(np.array(np.broadcast_to(array, self.frames_shape), order="C"), module)
         with parallel.using(self.workers):
             product = Map(self._model.normal(samples, module), (1, *self.image_shape))
         return ImageOperator(product, product, self.dtype, self.workers, self.device)

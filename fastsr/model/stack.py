@@ -9,10 +9,12 @@ from typing import Any, cast
 import numpy as np
 
 from fastsr.core.arrays import Array
-from fastsr.core.devices import module_of, moved, on_device
+from fastsr.core.devices import module_of, on_device, to_module
 
 STRIP = 1 << 22
 """How many pixels of a frame are read at once, where all of it is needed."""
+
+_WEIGHED_FRAMES = 7  # whose masks tell what a full weight is
 
 
 class _Listed:
@@ -35,7 +37,7 @@ class _Listed:
 
 def _indexable(array: Any) -> Any:
     """Return an array of any library on a GPU as one of CuPy, without a copy, and any other as it is."""
-    return moved(array, module_of(array)) if on_device(array) else array
+    return to_module(array, module_of(array)) if on_device(array) else array
 
 
 def _stacked(source: Any, name: str) -> Any:
@@ -93,7 +95,7 @@ class Stack:
         module = module_of(window)
         values = module.atleast_3d(module.asarray(window))
         if self.masks is not None:
-            weights = moved(self.masks[(frame, rows, columns)[-len(self.masks.shape) :]], module)
+            weights = to_module(self.masks[(frame, rows, columns)[-len(self.masks.shape) :]], module)
             if weights.dtype.kind != "b" and not (np.isfinite(weights) & (weights >= 0)).all():
                 raise ValueError(f"masks must be finite and not negative, but that of frame {frame} is not")
         usable = ~np.atleast_3d(np.ma.getmaskarray(window)) if np.ma.is_masked(window) else None
@@ -110,8 +112,8 @@ class Stack:
         for frame, top in itertools.product(range(self.shape[0]), tops):
             yield self.window(frame, slice(top, top + rows))
 
-    def sample(self, count: int) -> tuple[Array, Array, float]:
-        """Return about `count` usable (pixel, channel) values of one frame, those on their left, and the top weight."""
+    def sample(self, count: int) -> tuple[Array, Array]:
+        """Return about `count` usable (pixel, channel) values of one frame, and those on their left."""
         for values, weights in self._strips():
             module, columns = module_of(values), values.shape[1]
             if weights is None or weights.any():
@@ -120,15 +122,27 @@ class Stack:
                 rows, right = places // columns, places % columns
                 left = right - (right > 0)
                 left = left if weights is None else np.where(weights[rows, left] > 0, left, right)
-                here, there = (moved(values[rows, each]).astype(float) for each in (right, left))
-                return here, there, 1.0 if weights is None else float(weights.max())
+                here, there = (to_module(values[rows, each]).astype(float) for each in (right, left))
+                return here, there
         raise ValueError("every pixel of every frame is masked, NaN or infinite")
+
+    def full_weight(self) -> float:
+        """Return the greatest weight of a usual frame. A few wild weights, or a frame of them, do not count."""
+        if self.masks is None or np.dtype(self.masks.dtype).kind == "b":
+            return 1.0
+        rows, tops = max(STRIP // self.shape[2] // _WEIGHED_FRAMES, 1), []
+        top = max(self.shape[1] - rows, 0) // 2
+        for frame in np.unique(np.linspace(0, self.shape[0] - 1, _WEIGHED_FRAMES).astype(int)).tolist():
+            weights = to_module(self.masks[(frame, slice(top, top + rows), slice(None))[-len(self.masks.shape) :]])
+            if len(usable := weights[np.isfinite(weights) & (weights > 0)]):
+                tops.append(np.quantile(usable, 0.99, method="higher"))
+        return float(np.quantile(tops, 0.5, method="higher")) if tops else 1.0
 
     def checksum(self) -> int:
         """Return a checksum of every pixel and mask."""
         total = zlib.crc32(repr(self.shape).encode())
         for array in itertools.chain.from_iterable(self._strips()):
-            total = total if array is None else zlib.crc32(np.ascontiguousarray(moved(array)).data, total)
+            total = total if array is None else zlib.crc32(np.ascontiguousarray(to_module(array)).data, total)
         return total
 
     def overlaps(self, array: Array) -> bool:

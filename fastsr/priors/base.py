@@ -30,12 +30,12 @@ class Scene(NamedTuple):
     noise: float
     detail: float
     """The mean absolute difference between neighbouring frame pixels, less what the noise adds."""
-    spread: float
+    contrast: float
     """The standard deviation of a frame."""
     scale: float
     blur: float
     """The sigma of the PSF, in frame pixels."""
-    doubt: float
+    model_error: float
     """The displacement, in frame pixels, that errors of the model amount to at the strongest edges."""
 
 
@@ -50,10 +50,6 @@ class Markov(ABC):
 
     group: ClassVar[int] = 1
     """This many consecutive cliques share one potential, of the norm of their responses."""
-
-    everyday: ClassVar[bool] = False
-    """Whether the prior aims at the best picture and not at a formula. A run then starts from the survey's image,
-    takes fewer steps, and removes the dark rings around stars."""
 
     def __post_init__(self) -> None:
         require_positive(self, "weight")
@@ -79,7 +75,7 @@ class Markov(ABC):
         suggestions = self.suggestions(scene)
         return replace(self, **{name: float(suggestions[name]) for name in self.open_settings()})
 
-    def moved(self, name: str, steps: float, free: list[str]) -> Self:
+    def adjusted(self, name: str, steps: float, free: list[str]) -> Self:
         """Return this prior with a setting moved by a number of steps that each make a noticeable difference."""
         return replace(self, **{name: float(getattr(self, name) * 2.0**steps)})
 

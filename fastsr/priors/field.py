@@ -49,6 +49,9 @@ class Field:
         weights = weight * np.reshape([member.weights for member in members], shape)
         thresholds = np.reshape([member.thresholds for member in members], shape) / unit
         stiffness = weight * np.array([member.stiffness for member in members])
+        if np.max(np.r_[weights.ravel(), stiffness, 0]) > np.sqrt(np.finfo(dtype).max):
+            raise ValueError("the weight of the prior is out of all proportion to the frames")
+        thresholds = np.where(thresholds > np.finfo(dtype).max, np.inf, thresholds)
         self.bank = cliques.Bank(
             ends,
             offsets,

@@ -11,6 +11,8 @@ from fastsr.model.blur import Blur
 from fastsr.priors.base import Markov, Scene
 from fastsr.priors.field import Clique
 
+_WIDEST = 256  # output pixels: four frame pixels at the greatest scale
+
 
 @dataclass(frozen=True)
 class Flat(Markov):
@@ -44,7 +46,7 @@ class Tikhonov(Markov):
         return [Clique([[1]])]
 
     def suggestions(self, scene: Scene) -> dict[str, float]:  # noqa: D102
-        return {"weight": (scene.noise / scene.spread) ** 2 * 4}
+        return {"weight": (scene.noise / scene.contrast) ** 2 * 4}
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,8 @@ class GaussianProcess(Tikhonov):
     radius: float | None = None
 
     def __post_init__(self) -> None:
-        require_positive(self, "weight", "radius")
+        require_positive(self, "weight")
+        require_positive(self, "radius", most=_WIDEST)
 
     @classmethod
     def from_paper(cls, amplitude: float, radius: float, noise_variance: float) -> Self:
@@ -93,7 +96,7 @@ class GaussianProcess(Tikhonov):
         return Blur.gaussian((self.radius or 0) ** 2 / 4, np.dtype(dtype))
 
     def suggestions(self, scene: Scene) -> dict[str, float]:  # noqa: D102
-        return {"weight": (scene.noise / scene.spread) ** 2, "radius": 0.7 * scene.scale}
+        return {"weight": (scene.noise / scene.contrast) ** 2, "radius": 0.7 * scene.scale}
 
-    def moved(self, name: str, steps: float, free: list[str]) -> Self:  # noqa: D102
-        return super().moved(name, steps / 3 if name == "radius" else steps, free)
+    def adjusted(self, name: str, steps: float, free: list[str]) -> Self:  # noqa: D102
+        return super().adjusted(name, steps / 3 if name == "radius" else steps, free)

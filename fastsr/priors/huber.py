@@ -25,7 +25,7 @@ def edge_slope(scene: Scene) -> float:
     # The exponents were fitted to the best weights of simulated bursts of many scenes and cameras.
     sharpness = (2 / max(scene.scale, 1.5)) ** 1.8 * (0.38 / max(scene.blur, 0.25)) ** 0.8
     return float(
-        0.17 * scene.noise * (scene.noise / scene.spread) ** 0.6 * (scene.spread / scene.detail) ** 0.5 * sharpness
+        0.17 * scene.noise * (scene.noise / scene.contrast) ** 0.6 * (scene.contrast / scene.detail) ** 0.5 * sharpness
     )
 
 
@@ -60,10 +60,10 @@ class Huber(Markov):
         threshold = self.threshold or 0.4 * scene.detail / scene.scale**0.5
         return {"weight": self.strength * edge_slope(scene) / threshold, "threshold": threshold}
 
-    def moved(self, name: str, steps: float, free: list[str]) -> Self:  # noqa: D102
-        moved = super().moved(name, steps, free)
+    def adjusted(self, name: str, steps: float, free: list[str]) -> Self:  # noqa: D102
+        changed = super().adjusted(name, steps, free)
         # The weight follows the threshold, so that edges go on costing the same.
-        return moved.moved("weight", -steps, free) if name == "threshold" and "weight" in free else moved
+        return changed.adjusted("weight", -steps, free) if name == "threshold" and "weight" in free else changed
 
 
 @dataclass(frozen=True)
@@ -98,8 +98,6 @@ class HuberBlend(Huber):
     mix: float | None = None
     stiffness: float | None = None
 
-    everyday: ClassVar[bool] = True
-
     def __post_init__(self) -> None:
         super().__post_init__()
         if not (0 <= (self.mix or 0) <= 1 and 0 <= (self.stiffness or 0) < np.inf):
@@ -113,10 +111,10 @@ class HuberBlend(Huber):
     def suggestions(self, scene: Scene) -> dict[str, float]:  # noqa: D102
         return super().suggestions(scene) | {
             "mix": 0.4,
-            "stiffness": 2 * scene.scale * max(scene.doubt**2 - 0.015**2, 0),
+            "stiffness": 2 * scene.scale * max(scene.model_error**2 - 0.015**2, 0),
         }
 
-    def moved(self, name: str, steps: float, free: list[str]) -> Self:  # noqa: D102
+    def adjusted(self, name: str, steps: float, free: list[str]) -> Self:  # noqa: D102
         if name == "mix":
             return replace(self, mix=float(np.clip((self.mix or 0) + 0.3 * steps, 0, 1)))
-        return super().moved(name, 2 * steps if name == "stiffness" else steps, free)
+        return super().adjusted(name, 2 * steps if name == "stiffness" else steps, free)

@@ -57,7 +57,8 @@ class BilateralTV(TotalVariation):
     group: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
-        require_positive(self, "weight", "smoothing", "decay")
+        require_positive(self, "weight", "smoothing")
+        require_positive(self, "decay", most=10)
         if not (isinstance(self.radius, Integral) and 1 <= self.radius <= 8):
             raise ValueError(f"the radius of BilateralTV must be a whole number from 1 to 8, not {self.radius!r}")
 

@@ -1,1 +1,1 @@
-"""Finding the motion of each frame."""
+"""Finding the motion and the lighting of each frame. `alignment.align` is the stage."""

@@ -18,8 +18,10 @@ _ROUGHNESS = 0.1  # pixels by which neighbouring nodes usually differ
 _STEPS, _SWEEPS = 3, 10
 
 
-def improve_flow(scene: Array, sampler: Sampler, views: Views, camera: Array, variances: Array, step: float) -> None:
-    """Take one Gauss-Newton step on the flow that `sampler` was made from, in place, wherever it has views.
+def improve_flow(
+    scene: Array, sampler: Sampler, views: Views, camera: Array, variances: Array, step: float, out: Array
+) -> None:
+    """Take one Gauss-Newton step on the flow of `sampler`, and write the nodes that its views see to `out`.
 
     `variances` are those of each view's residuals, and `step` the frame pixels between two of its pixels.
     """
@@ -42,7 +44,7 @@ def improve_flow(scene: Array, sampler: Sampler, views: Views, camera: Array, va
     settings = products, old, (_ROUGHNESS * step) ** -2.0, _ROUGHNESS * step, float(step), _SWEEPS, new
     parallel.run(flow.relax, len(corners), old.size * 300, *settings)
     for frame, (top, left), window in zip(geometry.frames, corners, new, strict=True):
-        target = nodes[frame, :, top : top + rows, left : left + columns]
+        target = out[frame, :, top : top + rows, left : left + columns]
         target[:] = window[:, : target.shape[1], : target.shape[2]]
 
 
@@ -60,8 +62,7 @@ def respaced(motion: Motion, frame_shape: Shape, spacing: int) -> Motion:
 def register_dense(pyramid: Pyramid, frames: Array, motion: Motion, lighting: Array) -> Motion:
     """Return parametric motion with a flow added that is found coarse to fine against the reference frame."""
     shape, finest = pyramid.burst.shape, _SPACING * pyramid.factor
-    whole = replace(respaced(motion, shape, finest), model="dense")
-    assert whole.nodes is not None
+    nodes = np.zeros((len(motion), 2, *node_shape(shape, finest)), np.float32)
     others = frames[frames != pyramid.reference]
     for batch in pyramid.batches(others):
         part, camera = motion.select(batch), np.pad(lighting[batch], ((0, 0), (0, 2)), constant_values=0.5)
@@ -75,6 +76,9 @@ def register_dense(pyramid: Pyramid, frames: Array, motion: Motion, lighting: Ar
                 counts = np.maximum(np.isfinite(errors).sum(axis=(1, 2)), 1)
                 sigmas = 1.5 * np.nansum(errors, axis=(1, 2)) / counts + 1e-4
                 camera[:, 2] = 3 * sigmas
-                improve_flow(level.scene, sampler, views, camera, sigmas**2, level.step / 2)
-        whole.nodes[batch] = part.nodes
+                improved = np.array(part.nodes)
+                improve_flow(level.scene, sampler, views, camera, sigmas**2, level.step / 2, improved)
+                part = replace(part, nodes=improved)
+        nodes[batch] = part.nodes
+    whole = replace(motion, nodes=nodes, spacing=finest, model="dense")
     return respaced(whole, shape, _WIDEST) if finest > _WIDEST else whole

@@ -55,10 +55,10 @@ def _descend(levels: list[Level], matrices: Array, model: str, shape: Shape) -> 
                 matrices[moving],
             )
             equations = Equations(products[moving], gathered_at[moving], shape)
-            moved, lighting, _ = equations.solve(stage_model)
-            sound = plausible(moved, shape)
-            distance = np.abs(transform(moved, points) - transform(matrices[moving], points)).max(axis=(1, 2))
-            matrices[moving[sound]] = moved[sound]
+            stepped, lighting, _ = equations.solve(stage_model)
+            sound = plausible(stepped, shape)
+            distance = np.abs(transform(stepped, points) - transform(matrices[moving], points)).max(axis=(1, 2))
+            matrices[moving[sound]] = stepped[sound]
             camera[moving, :2] = relit(camera[moving, :2], lighting)
             camera[moving, 2] = 4 * np.sqrt(equations.variances) + 1e-4
             if not len(moving := moving[sound & (distance > enough * level.step)]):

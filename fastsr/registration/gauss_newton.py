@@ -80,8 +80,8 @@ class Equations:
         )
         step = -np.linalg.solve(damped, reduced[:, :-1, -1:])[..., 0]
         error = reduced[:, -1, -1] + np.einsum("ki,ki->k", step, reduced[:, :-1, -1])
-        moved = (np.eye(3) + np.einsum("ki,iab->kab", boost * step[:, :size], generators)) @ start
-        matrices = np.linalg.inv(centred) @ nearest(moved, model) @ centred if model else self.matrices
+        stepped = (np.eye(3) + np.einsum("ki,iab->kab", boost * step[:, :size], generators)) @ start
+        matrices = np.linalg.inv(centred) @ nearest(stepped, model) @ centred if model else self.matrices
         return matrices / matrices[:, 2:, 2:], boost * step[:, size:], error
 
     def simplest_model(self, penalty: float) -> str:

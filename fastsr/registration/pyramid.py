@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastsr.core.arrays import Array
+from fastsr.core.arrays import Array, Shape
 from fastsr.core.grid import affine
 from fastsr.model.blur import Blur
 from fastsr.model.burst import Burst, Views
@@ -65,23 +65,39 @@ def _halved(views: Views, sigma: float) -> Views:
     return Views(sums / np.maximum(totals[:, None], 1e-3), totals**2)
 
 
+def thumbnail_step(shape: Shape) -> int:
+    """Return the frame pixels between two pixels of the finest reference."""
+    return int(min(np.ceil(np.sqrt(np.prod(shape) / _LARGEST) / 2), max(min(shape) // 64, 1)))
+
+
 class Pyramid:
-    """Builds the levels of any frames of a burst against one reference: a frame, or the mean of the frames."""
+    """Builds the levels of any frames of a burst against one reference.
 
-    def __init__(self, burst: Burst, reference: int, memory: float = 1e8) -> None:
-        self.burst, self.memory = burst, memory
-        self.reference: int | None = reference
-        self.factor = int(min(np.ceil(np.sqrt(np.prod(burst.shape) / _LARGEST) / 2), max(min(burst.shape) // 64, 1)))
-        self._build(burst.thumbnails(np.array([reference]), self.factor, self.factor))
-        self._kept: tuple[bytes, list[Level]] = b"", []
+    Parameters
+    ----------
+    reference : int or None
+        The frame, or None for the mean of the frames.
+    thumbnail : Views
+        The reference at every `factor`-th pixel.
+    memory : float
+        The bytes that the levels may take.
+    """
 
-    def _build(self, finest: Views) -> None:
-        self.references = [finest]
+    def __init__(self, burst: Burst, reference: int | None, thumbnail: Views, memory: float) -> None:
+        self.burst, self.reference, self.memory, self.factor = burst, reference, memory, thumbnail_step(burst.shape)
+        self.references = [thumbnail]
         while min(self.references[-1].values.shape[2:]) >= 4 * _SMALLEST:
             self.references.append(_halved(self.references[-1], 2.0))
+        self._kept: tuple[bytes, list[Level]] = b"", []
 
-    def average(self, frames: Array, motion: Motion, lighting: Array) -> None:
-        """Make the mean of some registered frames the reference."""
+    @classmethod
+    def of(cls, burst: Burst, reference: int, memory: float = 1e8) -> "Pyramid":
+        """Return the pyramid whose reference is one frame."""
+        step = thumbnail_step(burst.shape)
+        return cls(burst, reference, burst.thumbnails(np.array([reference]), step, step), memory)
+
+    def averaged(self, frames: Array, motion: Motion, lighting: Array) -> "Pyramid":
+        """Return the pyramid whose reference is the mean of some registered frames."""
         shape = self.references[0].values.shape[2:]
         sums = np.zeros((2, shape[0], shape[1]), np.float32)
         for batch in self.batches(frames):
@@ -99,8 +115,7 @@ class Pyramid:
                 np.concatenate([(values - offsets) / gains, np.ones_like(values)], axis=1), sums, None, weights
             )
         usable = None if sums[1].min() > 0.1 else np.minimum(10 * sums[1:], 1) ** 2
-        self.reference, self._kept = None, (b"", [])
-        self._build(Views((sums[:1] / np.maximum(sums[1], 1e-6))[None], usable))
+        return Pyramid(self.burst, None, Views((sums[:1] / np.maximum(sums[1], 1e-6))[None], usable), self.memory)
 
     def levels(self, frames: Array) -> list[Level]:
         """Return the levels from the finest on."""

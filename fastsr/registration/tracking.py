@@ -32,12 +32,12 @@ def track(
     for order in (frames[frames > reference], frames[frames < reference][::-1]):
         matrix = np.eye(3)
         for frame in order.tolist():
-            pair = Burst([template, warped(frame, matrix)])
-            change, brightness = register_parametric(Pyramid(pair, 0), np.arange(2), model, method)
+            pair = Burst.of([template, warped(frame, matrix)])
+            change, brightness = register_parametric(Pyramid.of(pair, 0), np.arange(2), model, method)
             if change.failures:
                 failures[frame] = "the region was not found in it"
                 continue
             matrix = matrices[frame] = np.linalg.inv(to_box) @ change.matrices[1] @ to_box @ matrix
             gain, offset = brightness[1]
-            lighting[frame] = gain, offset * pair.unit + pair.centre * (1 - gain)
+            lighting[frame] = gain, offset * pair.levels.unit + pair.levels.centre * (1 - gain)
     return Motion(matrices / matrices[:, 2:, 2:], model=model, failures=failures), lighting

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from fastsr.core.arrays import Array
 from fastsr.model.blur import Blur
@@ -14,13 +13,7 @@ from fastsr.solve.region import Batch, Region
 _FAINT = 1e-4  # a total weight below which a pixel has no samples
 
 
-def tent(pitch: Array, dtype: DTypeLike) -> Blur:
-    """Return the blur that makes bilinear interpolation of samples that lie a (row, col) `pitch` apart."""
-    rows, columns = (1 - np.abs(np.arange(1 - np.ceil(width), np.ceil(width))) / width for width in pitch)
-    return Blur([(rows / rows.sum(), columns / columns.sum())], dtype)
-
-
-def spread(
+def splat(
     region: Region,
     passes: Iterable[tuple[Batch, Sampler]],
     values: Callable[[Batch, Sampler], Array] | None,
@@ -37,13 +30,15 @@ def spread(
         sampler.fold(
             views, sums, None, batch.views.weights, None if lighting is None else lighting[batch.frames] ** (-1, 1)
         )
-    return tent(region.grid.scale * burst.pitch, burst.dtype)(sums)
+    return Blur.tent(region.grid.scale * burst.pitch, burst.dtype)(sums)
 
 
 def _mean(region: Region, camera: Camera, frames: Array) -> tuple[Array, Array]:
     """Return the weighted sums of some frames around each pixel, and those of their weights."""
-    sums = spread(region, region.passes(frames, camera.motion), lambda batch, _: batch.views.values, camera.lighting)
-    return sums, spread(region, region.passes(frames, camera.motion), None)
+    sums = splat(
+        region, region.passes(frames, camera.motion), lambda batch, _: batch.views.values, camera.lighting.table
+    )
+    return sums, splat(region, region.passes(frames, camera.motion), None)
 
 
 def first_image(region: Region, camera: Camera, frames: Array) -> Array:

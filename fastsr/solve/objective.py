@@ -2,61 +2,42 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from fastsr.core.arrays import Array
+from fastsr.losses import Loss
 from fastsr.model.blur import Blur
-from fastsr.model.burst import Burst
 from fastsr.model.fold import Fold
 from fastsr.model.vectors import combine
 from fastsr.priors import Markov, Prior
-from fastsr.solve.colour import mix
+from fastsr.solve.estimate import Estimate
+from fastsr.solve.region import Batch
+from fastsr.solve.weights import weigh
 from fastsr.solvers import Problem
 from fastsr.solvers.preconditioner import inverse_filter
 
 
-class Basis:
-    """The linear map from the solver's variable to the normalised image: a mix of planes, then perhaps a blur."""
-
-    def __init__(self, colours: Array, prior: Prior, burst: Burst) -> None:
-        self.colours, self.burst = colours, burst
-        self.synthesis = prior.synthesis(burst.dtype) if isinstance(prior, Markov) else None
-
-    def mixed(self, variable: Array, *, adjoint: bool = False, out: Array | None = None) -> Array:
-        """Apply the mix alone. With one plane there is none, and `variable` itself is returned."""
-        return variable if len(variable) == 1 else mix(self.colours.T if adjoint else self.colours, variable, out)
-
-    def image(self, variable: Array) -> Array:
-        """Return the normalised image, which may be `variable` itself."""
-        return self.mixed(self.synthesis(variable) if self.synthesis else variable)
-
-    def variable(self, image: Array) -> Array:
-        """Return a variable whose image is near the given one."""
-        return image if len(image) == 1 else mix(np.linalg.inv(self.colours), image)
-
-    def before(self, blur: Blur) -> Blur:
-        """Return the blur of the mixed variable that equals `blur` of the image."""
-        return blur.after(self.synthesis) if self.synthesis else blur
-
-
 class Objective:
-    """The cost of a variable, given folds whose weights are relative to a typical sample's.
+    """The cost of an estimate's variable, given a fold for each group and a prior.
 
-    `densities` is the mean weight of each fold's samples to a pixel, the same for every tile of an image.
+    The folds may hold only a `share` of the frames.
     """
 
-    def __init__(
-        self, folds: Sequence[Fold], densities: Sequence[float], prior: Prior, basis: Basis, radius: int
-    ) -> None:
-        self.folds = [replace(fold, blur=basis.before(fold.blur)) for fold in folds]
-        self.basis, self.prior, burst = basis, prior, basis.burst
-        self.field = prior.field(burst.unit, burst.dtype) if isinstance(prior, Markov) else None
-        shares = np.ones(burst.planes) if burst.mosaic is None else np.bincount(burst.mosaic.ravel()) / 4
+    def __init__(self, estimate: Estimate, folds: Sequence[Fold], prior: Prior, share: float = 1.0) -> None:
+        burst, basis = estimate.burst, estimate.basis
+        self.burst, self.basis, self.prior = burst, basis, prior
+        self.folds = [replace(fold, blur=basis.before(blur)) for fold, blur in zip(folds, estimate.blurs, strict=True)]
+        self.field = prior.field(burst.levels.unit, burst.dtype) if isinstance(prior, Markov) else None
+        # The mean curvature, as spectra. It is the same for every tile of an image.
+        densities = _densities(estimate, share)
         power = sum(density * fold.blur.power for fold, density in zip(self.folds, densities, strict=True))
-        self.powers = [power * share for share in shares @ basis.colours**2]
+        shares = np.ones(burst.planes) if burst.mosaic is None else np.bincount(burst.mosaic.ravel()) / 4
+        self.powers = [power * each for each in shares @ basis.colours**2]
         self.spectrum = self.field.spectrum if self.field else 0.05 * self.powers[0][0, 0]
-        self.radius = radius
+        self._radius = min(int(estimate.scale.max() + 1.5), 6)
+        self._pixels_to_a_sample = estimate.scale.prod() * burst.planes / burst.channels / len(estimate.camera.frames)
 
     def normal(self, variable: Array, out: Array) -> Array:
         """Write the product with the data term's matrix, and return it."""
@@ -67,7 +48,7 @@ class Objective:
         return self.basis.mixed(total, adjoint=True, out=out)
 
     def right_side(self) -> Array:
-        """Return the data term's pull on a variable of zero."""
+        """Return the data term's gradient at a variable of zero, negated."""
         total = self.folds[0].right_side()
         for fold in self.folds[1:]:
             combine(1, total, 1, fold.right_side(), total)
@@ -77,27 +58,28 @@ class Objective:
         """Write `base` plus the prior's gradient, and return its value."""
         if self.field:
             return self.field(variable, base, out)
-        burst = self.basis.burst
+        burst = self.burst
         image = burst.restored(self.basis.image(variable))
         value, gradient = self.prior.evaluate(image)
         if np.shape(gradient) != image.shape or not (np.isfinite(value) and np.isfinite(gradient).all()):
             raise ValueError(f"the prior must return a finite value and a finite gradient of shape {image.shape}")
         planes = np.array(
-            np.moveaxis(np.atleast_3d(gradient) * burst.units / burst.unit**2, 2, 0), burst.dtype, order="C"
+            np.moveaxis(np.atleast_3d(gradient) * burst.levels.units / burst.levels.unit**2, 2, 0),
+            burst.dtype,
+            order="C",
         )
         combine(1, base, 1, self.basis.mixed(planes, adjoint=True), out)
-        return float(value) / burst.unit**2
+        return float(value) / burst.levels.unit**2
 
     def leverage(self) -> float:
-        """Return the degrees of freedom that a flat image spends on each pixel."""
-        return float(np.mean([power / (power + self.spectrum + 1e-12) for power in self.powers]))
+        """Return the share of a sample's noise that a flat image follows."""
+        freedom = float(np.mean([power / (power + self.spectrum + 1e-12) for power in self.powers]))
+        return float(min(freedom * self._pixels_to_a_sample, 0.7))
 
     def problem(self, parts: Callable[[], Sequence[Callable[[Array], Array]]] | None = None) -> Problem:
         """Return the cost as a solver takes it."""
         # At edges a Huber prior is far less stiff than where the image is flat.
-        filters = [
-            inverse_filter(power + self.spectrum / 2, self.radius, self.basis.burst.dtype) for power in self.powers
-        ]
+        filters = [inverse_filter(power + self.spectrum / 2, self._radius, self.burst.dtype) for power in self.powers]
 
         def precondition(gradient: Array, out: Array) -> Array:
             for plane, inverse in enumerate(filters):
@@ -108,3 +90,30 @@ class Objective:
         return Problem(
             self.normal, self.right_side(), self.penalty, precondition if np.any(self.spectrum) else None, parts
         )
+
+
+def _densities(estimate: Estimate, share: float) -> list[float]:
+    """Return the mean weight of each group's samples to a pixel."""
+    camera = estimate.camera
+    weights = (camera.lighting.gains * camera.sigma / camera.noise.sigmas) ** 2 * share
+    return [weights[group.frames].sum() / abs(np.linalg.det(group.jacobian)) for group in estimate.groups]
+
+
+def frame_gradients(estimate: Estimate, loss: Loss) -> list[Callable[[Array], Array]]:
+    """Return, for each frame, the gradient of its share of the data term as a function of the variable."""
+    camera, basis = estimate.camera, estimate.basis
+
+    def gradient(blur: Blur, batch: Batch, weights: Array, variable: Array) -> Array:
+        sampler, lighting = estimate.region.sampler(batch, camera.motion), camera.lighting.table[batch.frames]
+        gains, offsets = lighting.astype(variable.dtype).T[..., None, None, None]
+        residuals = sampler.sample(blur(basis.mixed(variable))) - (batch.views.values - offsets) / gains
+        sums = np.zeros_like(variable)
+        sampler.fold(residuals, sums, None, weights, lighting**2 * (1, 0))
+        return basis.mixed(blur(sums, adjoint=True), adjoint=True)
+
+    blurs = [basis.before(blur) for blur in estimate.blurs]
+    return [
+        partial(gradient, blurs[group], batch.select(batch.frames == frame), weights[batch.frames == frame])
+        for group, batch, _, weights, _ in weigh(estimate, loss)
+        for frame in np.unique(batch.frames)
+    ]

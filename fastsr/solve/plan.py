@@ -7,54 +7,49 @@ from fastsr.core.arrays import Array
 from fastsr.core.grid import Grid
 from fastsr.losses import Loss
 from fastsr.model.camera import Camera
-from fastsr.model.lighting import Lighting
+from fastsr.model.motion.models import Blocks
 from fastsr.priors import Prior
-from fastsr.psf import PSF
-from fastsr.registration.blocks import Blocks
+from fastsr.solve.region import Patches
 from fastsr.solvers import Solver
 
 
-def margin(psfs: tuple[PSF, ...], grid: Grid) -> int:
-    """Return the pixels outside a box that its samples depend on."""
-    return int(0.8 * max(psf.reach(grid.scale) for psf in set(psfs)) * grid.scale.max()) + 1
+class Decision(NamedTuple):
+    """One choice and its reason, in words."""
+
+    subject: str
+    choice: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.choice} ({self.reason})"
 
 
-class Strides(NamedTuple):
-    """The momentum and length of each step of one round, and the greatest density of samples that they suited."""
-
-    steps: list[tuple[float, float]]
-    density: float
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
-    """The camera, and how to solve. The solver has its `maxiter` and `rounds`."""
+    """The camera, and how to solve."""
 
     grid: Grid
     camera: Camera
-    lighting: Lighting
-    """The camera's gains and offsets, with the shading that the burst must take off."""
     colours: Array
+    """The matrix that makes channels from the planes that the prior acts on."""
     detail: float
     """The usual difference between neighbouring frame pixels, normalised."""
     prior: Prior
     loss: Loss
     solver: Solver
+    steps: tuple[int, ...]
+    """The most steps of the solver in each round."""
     start: Array | str | None
-    """A normalised (plane, row, col) image, ``"bilinear"``, or None for the mean of a few frames."""
+    """A normalised (plane, row, col) image, ``"bilinear"``, or None for the median of a few frames."""
     warm: bool
     """Whether the start is a reconstruction already."""
     refining: Blocks | str | None
     """What improves the motion between rounds: a block search, ``"dense"``, a parametric model, or nothing."""
-    spread: float = 0.0
-    """The error of the motion, in frame pixels, to marginalise over along with that of the lighting; or zero."""
-    strides: list[Strides] | None = None
-    """For each round, the strides that the solver found on a sample. Tiles that all take them agree at their seams."""
-
-    @property
-    def steps(self) -> list[int]:
-        """The solver's steps in each round. Early rounds only prepare weights and motion, so the last has most."""
-        total = self.solver.maxiter or 1
-        rounds = min(self.solver.rounds or 1, total)
-        early = max(round(total / (rounds + 1.5)), 1) if total > 2 * rounds + 4 else 1
-        return [early] * (rounds - 1) + [total - early * (rounds - 1)]
+    rehearsal: Patches | None
+    """Where the step lengths are found that all tiles replay, so that they agree at their seams."""
+    motion_error: float
+    """In frame pixels, to marginalise over along with the error of the lighting; or zero."""
+    remove_rings: bool
+    holdout_gain: float | None
+    """The decibels by which held-out frames were predicted better than by interpolation."""
+    decisions: tuple[Decision, ...]

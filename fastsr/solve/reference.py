@@ -3,11 +3,13 @@
 import numpy as np
 
 from fastsr.core.arrays import Array
+from fastsr.losses import Loss, Robust
 from fastsr.model.blur import Blur
 from fastsr.model.camera import Camera
 from fastsr.model.sampler import Sampler
-from fastsr.solve.interpolation import spread
-from fastsr.solve.region import Batch, Region
+from fastsr.solve.estimate import Estimate
+from fastsr.solve.interpolation import splat
+from fastsr.solve.region import Batch
 
 
 def _despiked(values: Array, step: int) -> Array:
@@ -44,36 +46,30 @@ def _beyond_noise(errors: Array, seen: Array, camera: Camera, step: int) -> Arra
     return kept
 
 
-class Correction:
-    """Gives what must be added to a blurred image of a region for it to show what the reference frame shows."""
+def towards_reference(
+    estimate: Estimate, loss: Loss, *, denoised: bool, scenes: list[Array] | None = None
+) -> Array | None:
+    """Return what must be added to the blurred image for it to show what the reference shows, if that is to win.
 
-    def __init__(self, region: Region) -> None:
-        self.region = region
-        self._shares: Array | None = None
+    Lone wild pixels of the reference are left out of it, and if asked its noise too.
+    """
+    region, camera = estimate.region, estimate.camera
+    if not isinstance(loss, Robust) or camera.reference is None:
+        return None
+    group = next(index for index, group in enumerate(estimate.groups) if camera.reference in group.frames)
+    blurred = scenes[group] if scenes else estimate.blurs[group](estimate.image())
+    frames, (gain, offset) = np.array([camera.reference]), camera.lighting.table[camera.reference].tolist()
 
-    def __call__(self, camera: Camera, blurred: Array, *, denoised: bool) -> Array:
-        """Return the correction. Lone wild pixels of the reference are left out of it, and if asked its noise too."""
-        assert camera.reference is not None
-        region, frames, (gain, offset) = (
-            self.region,
-            np.array([camera.reference]),
-            camera.lighting[camera.reference].tolist(),
-        )
+    def errors(batch: Batch, sampler: Sampler) -> Array:
+        seen = sampler.sample(blurred, np.nan)
+        differences = (batch.views.values - offset) / gain - seen
+        unusable = np.isnan(seen)
+        if batch.views.weights is not None:
+            unusable |= batch.views.weights[:, None] == 0
+        differences[unusable] = seen[unusable] = 0
+        despiked = _despiked(differences, region.burst.pitch)
+        return _beyond_noise(despiked, seen, camera, region.burst.pitch) if denoised else despiked
 
-        def errors(batch: Batch, sampler: Sampler) -> Array:
-            seen = sampler.sample(blurred, np.nan)
-            differences = (batch.views.values - offset) / gain - seen
-            unusable = (
-                np.isnan(seen) if batch.views.weights is None else np.isnan(seen) | (batch.views.weights[:, None] == 0)
-            )
-            differences[unusable] = seen[unusable] = 0
-            despiked = _despiked(differences, region.burst.pitch)
-            return _beyond_noise(despiked, seen, camera, region.burst.pitch) if denoised else despiked
-
-        if self._shares is None:
-            self._shares = 1 / (
-                spread(region, region.passes(frames, camera.motion), None) + float(0.01 / region.grid.scale.prod())
-            )
-        sums = spread(region, region.passes(frames, camera.motion), errors)
-        sums *= self._shares
-        return sums
+    sums = splat(region, estimate.passes(frames), errors)
+    sums *= 1 / (splat(region, estimate.passes(frames), None) + float(0.01 / region.grid.scale.prod()))
+    return sums

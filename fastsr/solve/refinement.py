@@ -1,19 +1,20 @@
-"""Refining each frame's motion and lighting against the reconstruction."""
+"""Refining each frame's motion and lighting against an estimate of the image."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from fastsr.core.arrays import Array
-from fastsr.model.motion.models import anchored, plausible
+from fastsr.model.camera import Camera
+from fastsr.model.motion.models import Blocks, anchored, plausible
 from fastsr.model.sampler import Sampler
-from fastsr.registration.blocks import Blocks
+from fastsr.registration.blocks import search_blocks
 from fastsr.registration.dense import improve_flow
 from fastsr.registration.gauss_newton import Equations, gather, with_slopes
 from fastsr.registration.photometry import anchored_lighting, relit
-from fastsr.solve.reconstruct import Reconstruction
+from fastsr.solve.estimate import Estimate
 from fastsr.solve.region import Batch
 
 _SLACK = 0.3  # frame pixels of misalignment at which a sample starts to lose its say
@@ -30,23 +31,29 @@ class Comparison(NamedTuple):
     """The `camera` of `fastsr.kernels.alignment`."""
 
 
+@dataclass(frozen=True, eq=False)
 class Comparisons:
-    """Every batch of a reconstruction beside its present image; it can be gone through more than once."""
+    """Every batch of an estimate beside its image; it can be gone through more than once."""
 
-    def __init__(self, estimate: Reconstruction) -> None:
-        self.estimate, image = estimate, estimate.image()
-        self.scenes = [with_slopes(blur(image)) for blur in estimate.blurs()]
+    estimate: Estimate
+    scenes: list[Array]
 
     def __iter__(self) -> Iterator[Comparison]:
         estimate, camera = self.estimate, self.estimate.camera
-        slack = np.full(len(camera.lighting), _SLACK * np.sqrt(estimate.scale.prod()))
-        table = np.column_stack([camera.lighting, 5 * camera.noise.sigmas, slack])
-        for scene, (frames, _) in zip(self.scenes, estimate.groups, strict=True):
-            for batch, sampler in estimate.passes(frames):
+        slack = np.full(estimate.burst.count, _SLACK * np.sqrt(estimate.scale.prod()))
+        table = np.column_stack([camera.lighting.table, 5 * camera.noise.sigmas, slack])
+        for scene, group in zip(self.scenes, estimate.groups, strict=True):
+            for batch, sampler in estimate.passes(group.frames):
                 yield Comparison(scene, batch, sampler, table[batch.frames])
 
 
-def refine_matrices(seen: Comparisons, model: str | None, lighting: bool, leverage: float) -> None:
+def compare(estimate: Estimate) -> Comparisons:
+    """Set the frames beside what an estimate predicts."""
+    image = estimate.image()
+    return Comparisons(estimate, [with_slopes(blur(image)) for blur in estimate.blurs])
+
+
+def refined_matrices(seen: Comparisons, model: str | None, relight: bool, leverage: float) -> Camera:
     """Take a Gauss-Newton step on every frame's matrix, unless `model` is None, and on its lighting if asked.
 
     The image follows each frame by the share `leverage`, which hides as much of its error, so the step is that much
@@ -54,31 +61,35 @@ def refine_matrices(seen: Comparisons, model: str | None, lighting: bool, levera
     of place misleads none of them.
     """
     camera, shape = seen.estimate.camera, seen.estimate.burst.shape
-    used, products = camera.frames, np.zeros((len(camera.lighting), 11, 11))
+    used, products = camera.frames, np.zeros((len(camera.motion), 11, 11))
     for scene, batch, sampler, table in seen:
         np.add.at(products, batch.frames, gather(scene, sampler, batch.views, table, shape))
-    matrices, brightness = camera.motion.matrices[used], camera.lighting[used]
-    equations = Equations(products[used], matrices, shape)
+    equations = Equations(products[used], camera.motion.matrices[used], shape)
     model = equations.simplest_model(_PENALTY) if model == "auto" else model
-    moved, change, _ = equations.solve(model, 1 / (1 - leverage))
+    stepped, change, _ = equations.solve(model, 1 / (1 - leverage))
     anchors = np.flatnonzero((used == camera.reference) | (camera.reference is None))
-    if model and plausible(moved, shape).all():
-        camera.motion = replace(camera.motion, matrices=camera.motion.matrices.copy(), model=model)
-        camera.motion.matrices[used] = anchored(moved, anchors, model, shape)
-    if lighting:
-        camera.lighting = camera.lighting.copy()
-        camera.lighting[used] = anchored_lighting(relit(brightness, change), anchors)
+    if model and plausible(stepped, shape).all():
+        matrices = camera.motion.matrices.copy()
+        matrices[used] = anchored(stepped, anchors, model, shape)
+        camera = replace(camera, motion=replace(camera.motion, matrices=matrices, model=model))
+    if relight:
+        lighting = camera.lighting.table.copy()
+        lighting[used] = anchored_lighting(relit(lighting[used], change), anchors)
+        camera = replace(camera, lighting=camera.lighting.with_table(lighting))
+    return camera
 
 
-def refine_flow(seen: Comparisons, blocks: Blocks | None) -> None:
-    """Improve the flow of every frame but the reference, in place: by a block search, or a Gauss-Newton step."""
+def refined_flow(seen: Comparisons, blocks: Blocks | None) -> Camera:
+    """Improve the flow of every frame but the reference: by a block search, or a Gauss-Newton step."""
     estimate, camera = seen.estimate, seen.estimate.camera
+    nodes = np.array(camera.motion.nodes)
     for scene, batch, _, table in seen:
         if (moving := batch.frames != camera.reference).any():
             others = batch.select(moving)
             sampler = estimate.region.sampler(others, camera.motion)
             if blocks:
-                blocks.search(scene[0], sampler, others.views, table[moving, :2])
+                search_blocks(blocks, scene[0], sampler, others.views, table[moving, :2], nodes)
             else:
                 variances = (2 * camera.noise.sigmas[others.frames]) ** 2
-                improve_flow(scene, sampler, others.views, table[moving], variances, 1.0)
+                improve_flow(scene, sampler, others.views, table[moving], variances, 1.0, nodes)
+    return replace(camera, motion=replace(camera.motion, nodes=nodes))

@@ -8,8 +8,10 @@ import numpy as np
 from fastsr.core.arrays import Array, Shape
 from fastsr.core.grid import Box, Grid, affine, transform
 from fastsr.model.burst import Burst, Views
+from fastsr.model.camera import Camera
 from fastsr.model.motion import Motion
 from fastsr.model.sampler import Sampler
+from fastsr.psf import PSF
 
 _SPARE = 3  # frame pixels around a window, for the motion to be refined in
 
@@ -27,6 +29,24 @@ class Batch(NamedTuple):
         return Batch(self.frames[chosen], self.patches[chosen], self.origins[chosen], self.views.select(chosen))
 
 
+class Patches(NamedTuple):
+    """Boxes of the output that have one shape."""
+
+    corners: Array
+    """(patch, 2): the first output pixel of each."""
+    shape: Shape
+
+    @classmethod
+    def of(cls, box: Box) -> "Patches":
+        """Return one box."""
+        return cls(np.array([box.corner]), box.shape)
+
+
+def margin_for(psfs: tuple[PSF, ...], grid: Grid) -> int:
+    """Return the pixels outside a box that its samples depend on."""
+    return int(0.8 * max(psf.reach(grid.scale) for psf in set(psfs)) * grid.scale.max()) + 1
+
+
 class Region:
     """Boxes of the output, each with a margin, side by side in one image.
 
@@ -35,21 +55,16 @@ class Region:
 
     Parameters
     ----------
-    corners : (patch, 2) ndarray
-        The first output pixel of each box.
+    camera : Camera
+        Its PSFs set the margin, and its shading is taken off the views.
     memory : float
         The bytes that views may take. If they need more, they are read again in each pass.
     """
 
-    def __init__(self, burst: Burst, grid: Grid, corners: Array, box: Shape, margin: int, memory: float) -> None:
-        self.burst, self.grid, self.corners, self.box, self.margin, self.memory = (
-            burst,
-            grid,
-            corners,
-            box,
-            margin,
-            memory,
-        )
+    def __init__(self, burst: Burst, grid: Grid, patches: Patches, camera: Camera, memory: float) -> None:
+        self.burst, self.grid, self.memory, self._lighting = burst, grid, memory, camera.lighting
+        self.corners, self.box = corners, box = patches
+        self.margin = margin = margin_for(camera.psfs, grid)
         pitch = box[1] + 2 * margin
         self.shape = box[0] + 2 * margin, pitch * len(corners)
         self.starts = np.stack([np.full(len(corners), margin), margin + pitch * np.arange(len(corners))], axis=1)
@@ -57,11 +72,6 @@ class Region:
         self.bounds = np.repeat(self.starts - 0.5, 2, axis=1) + np.array([0, box[0], 0, box[1]])
         self._kept: dict[bytes, list[Batch]] = {}
         self._held = 0.0
-
-    @classmethod
-    def of(cls, burst: Burst, grid: Grid, box: Box, margin: int, memory: float) -> "Region":
-        """Return the region of one box."""
-        return cls(burst, grid, np.array([box.corner]), box.shape, margin, memory)
 
     def crop(self, image: Array, patch: int = 0) -> Array:
         """Return one box of a (..., row, col) image of the region."""
@@ -102,7 +112,7 @@ class Region:
             + self.grid.box.corner
         )
         points = transform(np.linalg.inv(motion.matrices[frames])[:, None], outline)
-        spare = _SPARE + (0 if motion.nodes is None else 1.5 * np.abs(motion.nodes[frames]).max())
+        spare = _SPARE + 1.5 * motion.flow_reach(frames)
         limit = np.array(self.burst.shape)
         first = np.clip(points.min(axis=2) - spare, 0, limit).astype(int).reshape(-1, 2)
         last = np.clip(points.max(axis=2) + spare + 1, 0, limit).astype(int).reshape(-1, 2)
@@ -126,7 +136,8 @@ class Region:
         for chosen in np.array_split(np.arange(len(origins)).reshape(-1, patches), count):
             views = chosen.ravel()
             owners = frames[views // patches]
-            batch = Batch(owners, views % patches, origins[views], self.burst.views(owners, origins[views], shape))
+            windows = self.burst.views(owners, origins[views], shape, self._lighting)
+            batch = Batch(owners, views % patches, origins[views], windows)
             batches += [batch] if keep else []
             yield batch
         if keep:

@@ -6,12 +6,6 @@ from fastsr.core.arrays import Array
 from fastsr.model.blur import Blur
 
 
-def has_dark_ground(values: Array, noise: float) -> bool:
-    """Return whether values are a few bright things on a ground that hardly varies."""
-    low, middle, high = np.quantile(values[:: len(values) // 20_000 | 1], (0.01, 0.5, 0.998))
-    return bool(high - middle > 12 * (middle - low + noise))
-
-
 def without_rings(image: Array, seen: Array, noise: float, scale: float) -> Array:
     """Smooth a (plane, row, col) image, in place, wherever it is darker than anything `seen` nearby.
 

@@ -21,8 +21,8 @@ class Problem(NamedTuple):
     """``precondition(gradient, out)`` roughly inverts the curvature."""
     parts: Callable[[], Sequence[Callable[[Array], Array]]] | None = None
     """Returns functions of x, one for each frame, that add up to ``N x - b``."""
-    strides: Sequence[tuple[float, float]] | None = None
-    """The strides of the steps on a larger or a sample problem, to be taken instead of searching for new ones."""
+    coefficients: Sequence[tuple[float, float]] | None = None
+    """The momentum and length of each step on a sample problem, to be replayed instead of searching for new ones."""
 
 
 class Step(NamedTuple):
@@ -33,8 +33,8 @@ class Step(NamedTuple):
     penalty: float
     size: float
     """The RMS change of x."""
-    stride: tuple[float, float] | None = None
-    """The share of the last direction that was kept, and the length of the step, if the solver works that way."""
+    coefficients: tuple[float, float] | None = None
+    """The momentum, which is the share of the last direction that was kept, and the step length, if there are any."""
 
 
 @dataclass(frozen=True)

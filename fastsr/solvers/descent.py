@@ -11,7 +11,7 @@ from fastsr.model.vectors import combine, dot
 from fastsr.solvers.base import Problem, Solver, Step
 
 _MOST_TRIALS = 20
-_SETBACK = 0.05  # the share of the gain so far that a given stride may lose
+_SETBACK = 0.05  # the share of the gain so far that a replayed step may lose
 
 
 def line_search(slope_at: Callable[[float], float], slope: float, guess: float, tolerance: float) -> None:
@@ -57,26 +57,26 @@ class ConjugateGradient(Solver):
     def steps(self, problem: Problem, x: Array) -> Iterator[Step]:  # noqa: D102
         line = _Line(problem, x)
         precondition = problem.precondition if self.precondition else None
-        strides, first_cost = problem.strides, line.cost
-        for momentum, length in strides or ():
-            filtered = precondition(line.gradient, line.pushed) if precondition else line.gradient
+        coefficients, first_cost = problem.coefficients, line.cost
+        for momentum, length in coefficients or ():
+            filtered = precondition(line.gradient, line.product) if precondition else line.gradient
             combine(-1, filtered, momentum, line.direction, line.direction)
             cost = line.cost
             line.start()
             line.move(length)
             if line.cost - cost > _SETBACK * (first_cost - cost):
-                line.move(0.0)  # these strides do not suit this problem, so search after all
+                line.move(0.0)  # these steps do not suit this problem, so search after all
                 break
             yield line.step(momentum)
         else:
-            if strides is not None:
+            if coefficients is not None:
                 return
         yield from self._search(line, precondition)
 
     def _search(self, line: "_Line", precondition: Callable[[Array, Array], Array] | None) -> Iterator[Step]:
         old_gradient, old_size, bend = np.empty_like(line.x), 0.0, 0.3
         while True:
-            filtered = precondition(line.gradient, line.pushed) if precondition else line.gradient
+            filtered = precondition(line.gradient, line.product) if precondition else line.gradient
             size = dot(line.gradient, filtered)
             momentum = max(size - dot(old_gradient, filtered), 0) / old_size if old_size and self.conjugate else 0
             slope = dot(line.gradient, combine(-1, filtered, momentum, line.direction, line.direction))
@@ -117,11 +117,11 @@ class _Line:
 
     def __init__(self, problem: Problem, x: Array) -> None:
         self.problem, self.x = problem, x
-        self.direction, self.pushed, self.gradient = np.zeros_like(x), np.empty_like(x), np.empty_like(x)
-        self.pull = problem.normal(x, np.empty_like(x))
-        combine(1, self.pull, -1, problem.right_side, self.pull)
-        self.penalty = problem.penalty(x, self.pull, self.gradient)
-        self.quadratic = (dot(x, self.pull) - dot(x, problem.right_side)) / 2
+        self.direction, self.product, self.gradient = np.zeros_like(x), np.empty_like(x), np.empty_like(x)
+        self.data_gradient = problem.normal(x, np.empty_like(x))
+        combine(1, self.data_gradient, -1, problem.right_side, self.data_gradient)
+        self.penalty = problem.penalty(x, self.data_gradient, self.gradient)
+        self.quadratic = (dot(x, self.data_gradient) - dot(x, problem.right_side)) / 2
         self.length = self.slope = 0.0
 
     @property
@@ -130,15 +130,15 @@ class _Line:
 
     def start(self) -> float:
         """Begin a line along `direction`, and return the quadratic term's curvature along it."""
-        self.length, self.origin, self.rate = 0.0, self.quadratic, dot(self.pull, self.direction)
-        self.curvature = dot(self.direction, self.problem.normal(self.direction, self.pushed))
+        self.length, self.origin, self.rate = 0.0, self.quadratic, dot(self.data_gradient, self.direction)
+        self.curvature = dot(self.direction, self.problem.normal(self.direction, self.product))
         return self.curvature
 
     def move(self, length: float) -> None:
         combine(1, self.x, length - self.length, self.direction, self.x)
-        combine(1, self.pull, length - self.length, self.pushed, self.pull)
+        combine(1, self.data_gradient, length - self.length, self.product, self.data_gradient)
         self.length, self.quadratic = length, self.origin + length * (self.rate + length * self.curvature / 2)
-        self.penalty = self.problem.penalty(self.x, self.pull, self.gradient)
+        self.penalty = self.problem.penalty(self.x, self.data_gradient, self.gradient)
 
     def slope_at(self, length: float) -> float:
         self.move(length)

@@ -1,1 +1,1 @@
-"""Splitting the output into tiles, over threads and machines."""
+"""The fifth stage: solving the output in tiles, over threads and machines. `run.solve_tiles` is the stage."""

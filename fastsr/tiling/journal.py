@@ -1,73 +1,62 @@
-"""The record of which tiles of an output on disk are finished, so that an interrupted run can go on."""
+"""The record of which tiles of an output on disk are finished, so that an interrupted run can go on.
+
+It is a text file: a line of JSON that identifies the run, then a line for each finished tile.
+"""
 
 import json
+import logging
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from fastsr.core.files import replacing
 from fastsr.core.grid import Box
-from fastsr.tiling.tiles import Job, Solution
+from fastsr.core.version import __version__
+from fastsr.model.burst import Burst
+from fastsr.solve.plan import Plan
+from fastsr.tiling.job import Report
 
-_FORMAT = 1
+_WRITER = {"format": 2, "version": __version__}
+
+_log = logging.getLogger(__name__)
 
 
-def fingerprint(job: Job) -> dict[str, int]:
-    """Return checksums of a job's frames and of its settings."""
-    plan, camera = job.plan, job.plan.camera
-    settings = repr(
-        (
-            plan.grid,
-            type(plan.prior).__name__,
-            getattr(plan.prior, "__dict__", None),
-            plan.loss,
-            plan.solver,
-            plan.refining,
-            plan.spread,
-        )
-    )
-    total = zlib.crc32(
-        repr((settings, camera.psfs, camera.reference, camera.noise.slope, job.burst.dtype, job.burst.mosaic)).encode()
-    )
-    shading = job.burst.shaded and job.burst.shaded.shading
-    for array in (
-        camera.motion.matrices,
-        camera.motion.nodes,
-        camera.lighting,
-        shading,
-        camera.noise.sigmas,
-        camera.frames,
-        plan.start,
-    ):
+def fingerprint(burst: Burst, plan: Plan) -> dict[str, int]:
+    """Return checksums of the frames and of the settings."""
+    camera, prior = plan.camera, (type(plan.prior).__name__, getattr(plan.prior, "__dict__", None))
+    solving = plan.grid, prior, plan.loss, plan.solver, plan.steps, plan.refining, plan.motion_error
+    total = zlib.crc32(repr((solving, camera.psfs, camera.reference, camera.noise, burst.dtype, burst.mosaic)).encode())
+    motion, lighting = camera.motion, camera.lighting
+    arrays = motion.matrices, motion.nodes, lighting.table, lighting.shading, camera.noise.sigmas, camera.frames
+    for array in (*arrays, plan.start):
         total = zlib.crc32(np.asarray(0 if array is None else array).tobytes(), total)
-    return {"frames": job.burst.stack.checksum(), "settings": total}
+    return {"frames": burst.stack.checksum(), "settings": total}
 
 
-class Journal:
-    """A text file: a line of JSON that identifies the run, then a line for each finished tile."""
+def resume(path: Path, identity: dict[str, int]) -> dict[Box, Report]:
+    """Return the tiles that an earlier run with this identity finished, and leave the file ready for more."""
+    # A last line without its end was cut short.
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    found: dict[str, Any] = json.loads(lines[0]) if lines else _WRITER | identity
+    if any(found.get(key) != value for key, value in _WRITER.items()):
+        _log.warning("%s was begun by another version of fastsr, so it is started afresh", path.with_suffix(""))
+        lines = []
+    elif what := [key for key in identity if found.get(key) != identity[key]]:
+        raise ValueError(
+            f"{path.with_suffix('')} holds an unfinished run that differs in its {what[0]}; delete it to start afresh"
+        )
+    with replacing(path, overwrite=True) as draft:
+        draft.write_text("".join(f"{line}\n" for line in lines or [json.dumps(_WRITER | identity)]))
+    return {
+        Box.between(corner, stop): Report(costs, status, np.array(trusted))
+        for corner, stop, costs, status, trusted in map(json.loads, lines[1:])
+    }
 
-    def __init__(self, path: Path, identity: dict[str, int]) -> None:
-        self.path, header = path, {"format": _FORMAT, **identity}
-        # A last line without its end was cut short.
-        lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        if lines and (found := json.loads(lines[0])) != header:
-            what = next(key for key in header if found.get(key) != header[key])
-            raise ValueError(
-                f"{path.with_suffix('')} holds an unfinished run that differs in its {what}; delete it to start afresh"
-            )
-        self.finished: dict[Box, Solution] = {}
-        for corner, stop, costs, converged, trusted in map(json.loads, lines[1:]):
-            self.finished[Box.between(corner, stop)] = Solution(costs, converged, np.array(trusted))
-        path.write_text("".join(f"{line}\n" for line in lines or [json.dumps(header)]))
 
-    def record(self, tile: Box, solution: Solution) -> None:
-        """Note that a tile has been written."""
-        entry = [
-            tile.corner,
-            tile.stop.tolist(),
-            list(map(float, solution.costs)),
-            bool(solution.converged),
-            solution.trusted.tolist(),
-        ]
-        with self.path.open("a") as file:
-            file.write(json.dumps(entry) + "\n")
+def record(path: Path, tile: Box, report: Report) -> None:
+    """Note that a tile has been written."""
+    entry = [tile.corner, tile.stop.tolist(), list(map(float, report.costs)), report.status, report.trusted.tolist()]
+    with path.open("a") as file:
+        file.write(json.dumps(entry) + "\n")

@@ -13,7 +13,7 @@ from fastsr.model.fold import Fold
 from fastsr.model.sampler import Sampler
 from fastsr.model.vectors import combine, dot
 from fastsr.registration.gauss_newton import gather, with_slopes
-from fastsr.solve.colour import mix
+from fastsr.solve.basis import mix
 
 pytestmark = pytest.mark.cuda
 

@@ -14,11 +14,11 @@ from fastsr.estimation.bayes.lanczos import log_determinant
 from fastsr.estimation.bayes.posterior import Filter, Posterior, frame_noise
 from fastsr.losses import Loss
 from fastsr.model.vectors import dot
-from fastsr.priors import Flat, Markov
+from fastsr.priors import Markov
 from fastsr.priors.field import Clique
 from fastsr.psf import PSF
-from fastsr.solve.objective import Basis
-from fastsr.solve.reconstruct import Reconstruction
+from fastsr.solve.estimate import Estimate
+from fastsr.solve.weights import fold_frames
 
 _MOST_ROUNDS = 20
 _MOST_CHANGE = 8.0  # of the weight, in one round
@@ -50,14 +50,11 @@ class Evidence:
     """
 
     def __init__(
-        self, estimate: Reconstruction, loss: Loss, noise: float | None = None, draws: int = 1, tolerance: float = 0.01
+        self, estimate: Estimate, loss: Loss, noise: float | None = None, draws: int = 1, tolerance: float = 0.01
     ) -> None:
-        self.estimate = Reconstruction(
-            estimate.region, replace(estimate.camera), Flat(), estimate.basis.colours, estimate.image()
-        )
-        self.estimate.fresh, self.noise, self.tolerance, counts = False, noise, tolerance, []
+        self.estimate, self.noise, self.tolerance, counts = estimate, noise, tolerance, []
         # A sample that was all but rejected says nothing about the noise.
-        self.estimate.refold(loss, lambda weighed: counts.append(np.count_nonzero(weighed.weights > 0.01)))
+        self.data = fold_frames(estimate, loss, lambda weighed: counts.append(np.count_nonzero(weighed.weights > 0.01)))
         self.samples = int(sum(counts)) * estimate.burst.channels
         self.draws = [frame_noise(self.estimate, loss, draw) for draw in range(draws)]
 
@@ -66,27 +63,27 @@ class Evidence:
 
         The updates are MacKay's, which have the fixed point of expectation maximisation and reach it far sooner.
         """
-        estimate, cliques, weight = self.estimate, prior.cliques(), prior.weight or 1.0
-        estimate.camera.psfs, estimate.basis = psfs, Basis(estimate.basis.colours, prior, estimate.burst)
-        estimate.folds = [replace(fold, blur=blur) for fold, blur in zip(estimate.folds, estimate.blurs(), strict=True)]
-        posterior = Posterior(estimate, [Filter(clique.taps) for clique in cliques], self.tolerance)
-        mean, pulls, spreads = estimate.variable, list(map(posterior.pull, self.draws)), np.zeros(len(cliques))
+        estimate, cliques, weight = self.estimate.under(prior, psfs), prior.cliques(), prior.weight or 1.0
+        filters = [Filter(clique.taps) for clique in cliques]
+        posterior = Posterior.of(estimate, self.data.folds, filters, self.tolerance)
+        mean, probes, variances = estimate.variable, list(map(posterior.right_side, self.draws)), np.zeros(len(cliques))
         for _ in range(_MOST_ROUNDS):
-            squares = [each(mean) ** 2 + float(spread) for each, spread in zip(posterior.filters, spreads, strict=True)]
-            posterior.weights = [weight * each for each in _bounds(cliques, prior.group, squares, estimate.burst.unit)]
+            squares = [each(mean) ** 2 + float(variance) for each, variance in zip(filters, variances, strict=True)]
+            bounds = _bounds(cliques, prior.group, squares, estimate.burst.levels.unit)
+            posterior = replace(posterior, weights=[weight * each for each in bounds])
             mean = posterior.mean(mean)
-            freedom = float(np.mean([dot(pull, posterior.solve(pull)) for pull in pulls]))
+            freedom = float(np.mean([dot(probe, posterior.solve(probe)) for probe in probes]))
             fitted = dot(mean, posterior.objective.normal(mean, np.empty_like(mean)))
-            misfit = max(2 * estimate.constant + fitted - 2 * dot(mean, posterior.objective.right_side()), 1e-12)
+            misfit = max(2 * self.data.constant + fitted - 2 * dot(mean, posterior.objective.right_side()), 1e-12)
             noise = self.noise or float(np.sqrt(misfit / max(self.samples - freedom, 1)))
             found = Inference(posterior, mean, noise, weight, max(freedom - len(mean), 1e-3), misfit)
             change = np.clip(noise**2 * found.freedom / (_roughness(found) + 1e-20), 1 / _MOST_CHANGE, _MOST_CHANGE)
-            if abs(np.log(change)) < 5 * self.tolerance and (spreads.any() or is_quadratic(prior)):
+            if abs(np.log(change)) < 5 * self.tolerance and (variances.any() or is_quadratic(prior)):
                 break
             weight *= float(change)
             if not is_quadratic(prior):
                 deviations = [posterior.deviation(noise, draw) for draw, noise in enumerate(self.draws)]
-                spreads = found.noise**2 * np.array(
+                variances = found.noise**2 * np.array(
                     [np.mean([np.mean(each(one) ** 2) for one in deviations]) for each in posterior.filters]
                 )
         return found
@@ -108,8 +105,8 @@ class Evidence:
         burst, mean = self.estimate.burst, found.mean
         cliques = prior.cliques()
         squares = [Filter(clique.taps)(mean) ** 2 for clique in cliques]
-        pull = sum(map(dot, squares, _bounds(cliques, prior.group, squares, burst.unit)))
-        return replace(prior, weight=found.noise**2 * found.freedom / (pull + 1e-20))
+        roughness = sum(map(dot, squares, _bounds(cliques, prior.group, squares, burst.levels.unit)))
+        return replace(prior, weight=found.noise**2 * found.freedom / (roughness + 1e-20))
 
 
 def is_quadratic(prior: Markov) -> bool:

@@ -10,7 +10,6 @@ So the normal equations lose a term of rank eight for each frame: whatever a sma
 could explain no longer pulls on the image.
 """
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,25 +18,28 @@ from fastsr.core.arrays import Array
 from fastsr.losses import Loss
 from fastsr.model.sampler import Sampler
 from fastsr.model.vectors import combine
-from fastsr.solve.reconstruct import Reconstruction
+from fastsr.priors import Prior
+from fastsr.solve.estimate import Estimate
+from fastsr.solve.objective import Objective
 from fastsr.solve.region import Batch
+from fastsr.solve.weights import fold_frames, weigh
 from fastsr.solvers import ConjugateGradient, Problem
+from fastsr.solvers.minimize import minimize
 
-_LIGHTING = 0.02  # the standard deviation of a gain, and of an offset as a share of the frames' spread
-_STEPS = 12
+_LIGHTING = 0.02  # the standard deviation of a gain, and of an offset as a share of the frames' standard deviation
+_SOLVER = ConjugateGradient(maxiter=12, rtol=0)
 
 
 class Nuisance:
     """The low-rank correction at an estimate's present image. It keeps nothing, so each product reads the frames.
 
-    `spread` is the standard deviation, in frame pixels, of each of the six affine terms at the edge of a frame.
+    `motion_error` is the standard deviation, in frame pixels, of each of the six affine terms at the edge of a frame.
     """
 
-    def __init__(self, estimate: Reconstruction, loss: Loss, spread: float) -> None:
-        self.estimate, self.loss, self.spread = estimate, loss, spread
-        estimate.refold(loss)
-        self.objective = estimate.objective()
-        blurred = [blur(estimate.image()) for blur in estimate.blurs()]
+    def __init__(self, estimate: Estimate, loss: Loss, prior: Prior, motion_error: float) -> None:
+        self.estimate, self.loss, self.motion_error = estimate, loss, motion_error
+        self.objective = Objective(estimate, fold_frames(estimate, loss).folds, prior)
+        blurred = [blur(estimate.image()) for blur in estimate.blurs]
         self._scenes = [(scene, *np.gradient(scene, axis=(1, 2))) for scene in blurred]
 
     def jacobian(self, group: int, view: Batch, sampler: Sampler) -> Array:
@@ -46,14 +48,14 @@ class Nuisance:
         shape, scale = np.array(self.estimate.burst.shape), self.estimate.scale
         places = np.indices(level.shape[1:]) + (view.origins[0] - (shape - 1) / 2)[:, None, None]
         rows, columns = (places / (shape.max() / 2)).astype(level.dtype)
-        slopes = down * float(self.spread * scale[0]), right * float(self.spread * scale[1])
+        slopes = down * float(self.motion_error * scale[0]), right * float(self.motion_error * scale[1])
         warps = [slope * factor for slope in slopes for factor in (1, rows, columns)]
         return np.stack([*warps, _LIGHTING * level, np.full_like(level, _LIGHTING)])
 
     def views(self) -> Iterator[tuple[int, Batch, Sampler, Array]]:
         """Yield each view's group, the view, its sampler and its weights. The reference has no error, by definition."""
         region, camera = self.estimate.region, self.estimate.camera
-        for group, batch, _, weights, _ in self.estimate.weighed(self.loss):
+        for group, batch, _, weights, _ in weigh(self.estimate, self.loss):
             for index in np.flatnonzero(batch.frames != camera.reference):
                 view = batch.select(np.array([index]))
                 yield group, view, region.sampler(view, camera.motion), weights[index]
@@ -64,7 +66,7 @@ class Nuisance:
         scenes = [] if variable is None else [fold.blur(basis.mixed(variable)) for fold in folds]
         sums = [np.zeros_like(fold.sums) for fold in folds]
         for group, view, sampler, weights in self.views():
-            gain, offset = camera.lighting[view.frames[0]].tolist()
+            gain, offset = camera.lighting.table[view.frames[0]].tolist()
             seen = sampler.sample(scenes[group]) if scenes else (view.views.values - offset) / gain
             roots = np.sqrt(weights) * gain
             jacobian = (self.jacobian(group, view, sampler) * roots).reshape(-1, seen.size)
@@ -73,8 +75,8 @@ class Nuisance:
             errors = np.linalg.solve(information, np.einsum("pn,n->p", jacobian, (seen * roots).ravel(), dtype=float))
             explained = np.einsum("p,pn->n", errors.astype(seen.dtype), jacobian).reshape(seen.shape)
             sampler.fold(explained, sums[group], None, roots[None])
-        pulls = [fold.blur(each, adjoint=True) for fold, each in zip(folds, sums, strict=True)]
-        return basis.mixed(np.sum(pulls, axis=0), adjoint=True)
+        right_sides = [fold.blur(each, adjoint=True) for fold, each in zip(folds, sums, strict=True)]
+        return basis.mixed(np.sum(right_sides, axis=0), adjoint=True)
 
     def problem(self) -> Problem:
         """Return the corrected cost."""
@@ -86,10 +88,7 @@ class Nuisance:
         return plain._replace(normal=normal, right_side=plain.right_side - self.correction(None))
 
 
-def marginalize(estimate: Reconstruction, loss: Loss, spread: float) -> None:
-    """Replace an estimate's image by the one that allows for errors of motion and lighting."""
-    # The weights and J are those of the present image, which must stay as it is until the end.
-    variable = estimate.variable.copy()
-    for _ in itertools.islice(ConjugateGradient().steps(Nuisance(estimate, loss, spread).problem(), variable), _STEPS):
-        pass
-    estimate.variable = variable
+def marginalized(estimate: Estimate, loss: Loss, prior: Prior, motion_error: float) -> Estimate:
+    """Return the estimate that allows for errors of motion and lighting. The weights and J are those of this one."""
+    problem = Nuisance(estimate, loss, prior, motion_error).problem()
+    return estimate.solved(minimize(problem, estimate.variable, _SOLVER).x)

@@ -1,7 +1,7 @@
 """The Gaussian posterior of a region's image, with products, solutions and samples that need no matrix."""
 
-import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,12 +9,16 @@ from numpy.typing import ArrayLike
 from fastsr.core.arrays import Array
 from fastsr.estimation.bayes.normals import normals
 from fastsr.losses import Loss
+from fastsr.model.fold import Fold
 from fastsr.model.vectors import combine, dot
-from fastsr.solve.reconstruct import Reconstruction
-from fastsr.solvers import ConjugateGradient, Problem
+from fastsr.priors import Flat
+from fastsr.solve.estimate import Estimate
+from fastsr.solve.objective import Objective
+from fastsr.solve.weights import weigh
+from fastsr.solvers import ConjugateGradient, Problem, Step
+from fastsr.solvers.minimize import minimize
 
-_SOLVER = ConjugateGradient(line_tolerance=0.01)
-_MOST_STEPS = 150
+_SOLVER = ConjugateGradient(maxiter=150, rtol=0, line_tolerance=0.01)
 _FRAMES, _PRIOR = range(2)  # the two sources of noise
 
 
@@ -37,74 +41,84 @@ class Filter:
             responses += tap * window
         return responses
 
-    def spread(self, responses: Array, out: Array, power: int = 1) -> None:
+    def add_adjoint(self, responses: Array, out: Array, power: int = 1) -> None:
         """Add ``D' responses`` to `out`, with the taps raised to a power."""
         for tap, window in self._windows(out):
             window += tap**power * responses
 
 
-def frame_noise(estimate: Reconstruction, loss: Loss, draw: int) -> list[Array]:
+def frame_noise(estimate: Estimate, loss: Loss, draw: int) -> list[Array]:
     """Return, for each fold, the sums that frames of pure noise would give. Their covariance is its stencil."""
     sums = [np.zeros_like(estimate.variable) for _ in estimate.groups]
-    for group, batch, sampler, weights, _ in estimate.weighed(loss):
+    for group, batch, sampler, weights, _ in weigh(estimate, loss):
         noise = np.empty_like(batch.views.values)
         for view, frame, origin in zip(noise, batch.frames, batch.origins, strict=True):
             view[:] = normals((_FRAMES, draw, frame), origin, view.shape)
-        sampler.fold(noise, sums[group], None, np.sqrt(weights), estimate.camera.lighting[batch.frames] * (1, 0))
+        sampler.fold(noise, sums[group], None, np.sqrt(weights), estimate.camera.lighting.table[batch.frames] * (1, 0))
     return sums
 
 
+@dataclass(frozen=True, eq=False)
 class Posterior:
-    """The Gaussian with precision ``H / sigma**2``, where ``H = N + sum(D' diag(weights) D)``.
+    """The Gaussian with precision ``H / sigma**2``, where ``H = N + sum(D' diag(weights) D)``."""
 
-    N is the matrix of the estimate's folds. `weights` has one array for each filter, of the shape of its responses,
-    and may be replaced at any time. Solving ends when a step changes the solution by less than the share `tolerance`.
-    """
+    objective: Objective
+    """Its folds give N."""
+    filters: Sequence[Filter]
+    weights: Sequence[Array]
+    """One for each filter, of the shape of its responses."""
+    tolerance: float
+    """Solving ends when a step changes the solution by less than this share."""
+    corner: Array
+    """The output pixel at which the region's image starts."""
+    diagonal: Array
+    """Roughly that of N."""
 
-    def __init__(self, estimate: Reconstruction, filters: Sequence[Filter], tolerance: float) -> None:
-        self.objective, self.filters, self.tolerance = estimate.objective(), filters, tolerance
-        self.corner = estimate.region.corners[0] - estimate.region.margin
-        self.weights = [np.ones_like(each(estimate.variable)) for each in filters]
-        power, ones = self.objective.powers[0], np.ones_like(estimate.variable)
-        self._diagonal = np.abs(self.objective.normal(ones, np.empty_like(ones))) * float(power.mean() / power.max())
+    @classmethod
+    def of(cls, estimate: Estimate, folds: list[Fold], filters: Sequence[Filter], tolerance: float) -> "Posterior":
+        """Return the posterior with weights of one."""
+        objective, ones = Objective(estimate, folds, Flat()), np.ones_like(estimate.variable)
+        power, corner = objective.powers[0], estimate.region.corners[0] - estimate.region.margin
+        diagonal = np.abs(objective.normal(ones, np.empty_like(ones))) * float(power.mean() / power.max())
+        return cls(objective, filters, [np.ones_like(each(ones)) for each in filters], tolerance, corner, diagonal)
 
     def product(self, vector: Array, out: Array) -> Array:
         """Write ``H vector``, and return it."""
         self.objective.normal(vector, out)
         for each, weights in zip(self.filters, self.weights, strict=True):
-            each.spread(weights * each(vector), out)
+            each.add_adjoint(weights * each(vector), out)
         return out
 
     def solve(self, right_side: Array) -> Array:
         """Return ``inverse(H) right_side``."""
-        diagonal = self._diagonal + 1e-12
+        diagonal = self.diagonal + 1e-12
         for each, weights in zip(self.filters, self.weights, strict=True):
-            each.spread(weights, diagonal, 2)
-        problem = Problem(self.product, right_side, _no_penalty, lambda pull, out: np.divide(pull, diagonal, out=out))
-        solution = np.zeros_like(right_side)
-        for step in itertools.islice(_SOLVER.steps(problem, solution), _MOST_STEPS):
-            if step.size**2 * solution.size < self.tolerance**2 * dot(solution, solution):
-                break
-        return solution
+            each.add_adjoint(weights, diagonal, 2)
+        problem = Problem(self.product, right_side, _no_penalty, lambda x, out: np.divide(x, diagonal, out=out))
+
+        def settled(x: Array, step: Step) -> bool:
+            return step.size**2 * x.size < self.tolerance**2 * dot(x, x)
+
+        return minimize(problem, np.zeros_like(right_side), _SOLVER, settled).x
 
     def mean(self, guess: Array) -> Array:
         """Return the mean. The tolerance is relative to its distance from `guess`."""
         return np.asarray(guess + self.solve(self.objective.right_side() - self.product(guess, np.empty_like(guess))))
 
-    def pull(self, sums: list[Array]) -> Array:
+    def right_side(self, sums: list[Array]) -> Array:
         """Return the right side for other sums than the folds' own."""
-        pulls = [fold.blur(each, adjoint=True) for fold, each in zip(self.objective.folds, sums, strict=True)]
-        return self.objective.basis.mixed(np.sum(pulls, axis=0), adjoint=True)
+        right_sides = [fold.blur(each, adjoint=True) for fold, each in zip(self.objective.folds, sums, strict=True)]
+        return self.objective.basis.mixed(np.sum(right_sides, axis=0), adjoint=True)
 
     def deviation(self, noise: list[Array], draw: int) -> Array:
         """Return a sample less the mean, in units of sigma, given the `frame_noise` of that draw.
 
         This is from George Papandreou and Alan Yuille, "Gaussian Sampling by Local Perturbations".
         """
-        pull = self.pull(noise)
+        right_side = self.right_side(noise)
         for index, (each, weights) in enumerate(zip(self.filters, self.weights, strict=True)):
-            each.spread(np.sqrt(weights) * normals((_PRIOR, draw, index), self.corner, weights.shape), pull)
-        return self.solve(pull)
+            each.add_adjoint(np.sqrt(weights) * normals((_PRIOR, draw, index), self.corner, weights.shape), right_side)
+        return self.solve(right_side)
 
 
 def _no_penalty(_: Array, base: Array, out: Array) -> float:

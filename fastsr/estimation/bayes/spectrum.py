@@ -11,8 +11,9 @@ import numpy as np
 
 from fastsr.core.arrays import Array
 from fastsr.model.blur import Blur
+from fastsr.model.fold import Fold
 from fastsr.psf import Gaussian
-from fastsr.solve.reconstruct import Reconstruction
+from fastsr.solve.estimate import Estimate
 
 _BINS = 12  # along each axis
 _RATIO = 1.25
@@ -28,11 +29,11 @@ class _Spectrum(NamedTuple):
     noise: Array
 
 
-def _spectrum(estimate: Reconstruction) -> _Spectrum:
+def _spectrum(estimate: Estimate, folds: list[Fold]) -> _Spectrum:
     from scipy.fft import dctn
 
     region, group = estimate.region, int(np.argmax([len(frames) for frames, _ in estimate.groups]))
-    fold, image = estimate.folds[group], estimate.image()
+    fold, image = folds[group], estimate.image()
     blurred, stencil = fold.blur(image), replace(fold, blur=Blur.gaussian(0, image.dtype)).normal
     # What the prior kept out of the estimate is still in its residuals.
     seen, left, density = (
@@ -64,9 +65,9 @@ def peak(values: Array) -> float:
     return float(best + np.clip((after - before) / max(2 * (2 * middle - before - after), 1e-12), -1, 1))
 
 
-def likeliest_width(estimate: Reconstruction) -> float:
+def likeliest_width(estimate: Estimate, folds: list[Fold]) -> float:
     """Return the sigma, in frame pixels, of the blur under which the folded frames are likeliest."""
-    (down, right, power, noise), scale = _spectrum(estimate), estimate.scale
+    (down, right, power, noise), scale = _spectrum(estimate, folds), estimate.scale
     transfers = [Gaussian(sigma, fill=1).transfer(down * scale[0], right * scale[1], scale) for sigma in _SIGMAS]
     # Bilinear sampling is part of the PSF, but has not yet acted on the blurred scene.
     shapes = (np.square(transfers) * np.exp((down**2 + right**2) / 6)).reshape(len(_SIGMAS), -1) + 1e-12

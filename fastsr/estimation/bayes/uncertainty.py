@@ -4,14 +4,17 @@ The prior that makes the best picture is no description of the scene: its poster
 too narrow in texture. So the variance of the differences is fitted to the frames around each pixel, by the evidence.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from fastsr.core.arrays import Array
 from fastsr.estimation.bayes.posterior import Filter, Posterior, frame_noise
 from fastsr.model.blur import Blur
-from fastsr.priors import Flat
-from fastsr.solve.descent import Descent
-from fastsr.solve.reconstruct import Reconstruction
+from fastsr.solve.basis import Basis
+from fastsr.solve.estimate import Estimate
+from fastsr.solve.plan import Plan
+from fastsr.solve.weights import fold_frames
 
 _DIFFERENCES = Filter([[-1, 1]]), Filter([[-1], [1]])
 _ROUNDS, _DRAWS, _TOLERANCE = 3, 6, 0.01
@@ -25,43 +28,42 @@ _HYPERPRIOR = 0.001  # the degrees of freedom that the whole scene's detail coun
 class Uncertainty:
     """The posterior of a region that was solved."""
 
-    def __init__(self, descent: Descent) -> None:
-        self.descent, plan, solved = descent, descent.plan, descent.estimate
-        solved.folds.clear()  # to make room
-        self.estimate = estimate = Reconstruction(descent.region, descent.camera, Flat(), plan.colours, solved.image())
-        estimate.fresh = False
-        estimate.refold(plan.loss)
-        self.posterior = Posterior(estimate, _DIFFERENCES, _TOLERANCE)
-        self.mean = self._fit_prior()
+    def __init__(self, solved: Estimate, plan: Plan) -> None:
+        estimate = Estimate.of(solved.region, solved.camera, Basis(plan.colours), solved.image(), interpolated=False)
+        self.estimate, self.plan = estimate, plan
+        folds = fold_frames(estimate, plan.loss).folds
+        self.posterior, self.mean = self._fitted(Posterior.of(estimate, folds, _DIFFERENCES, _TOLERANCE))
 
     def _window(self, sigma: float) -> Blur:
         return Blur.gaussian(sigma**2 * float(self.estimate.scale.prod()), self.estimate.burst.dtype)
 
-    def _fit_prior(self) -> Array:
-        """Set the prior's weights by MacKay's rule in each window, and return the mean.
+    def _fitted(self, posterior: Posterior) -> tuple[Posterior, Array]:
+        """Return the posterior with the prior's weights by MacKay's rule in each window, and its mean.
 
         At the greatest evidence, the variance is the energy of the mean's differences over the degrees of freedom
         that the frames determine. Those are the diagonal of ``N inverse(H)``, which one draw of noise estimates.
         """
-        posterior, plan, mean = self.posterior, self.descent.plan, self.estimate.variable
-        noise = posterior.pull(frame_noise(self.estimate, plan.loss, 0))
+        plan, mean = self.plan, self.estimate.variable
+        noise = posterior.right_side(frame_noise(self.estimate, plan.loss, 0))
         freedom, share = np.full_like(mean, _FIRST_FREEDOM), 1 / len(_DIFFERENCES)
         for round_ in range(_ROUNDS):
             if round_:
                 freedom = np.maximum(self._window(_FAR)(noise * posterior.solve(noise)), 0)
-            for index, each in enumerate(_DIFFERENCES):
+            weights = []
+            for each in _DIFFERENCES:
                 energy = self._window(_NEAR)(np.square(each(mean))) + _HYPERPRIOR * share * (_TAILS * plan.detail) ** 2
                 counts = (freedom[:, : energy.shape[1], : energy.shape[2]] + _HYPERPRIOR) * share
-                posterior.weights[index] = self.estimate.camera.sigma**2 * counts / energy
+                weights.append(self.estimate.camera.sigma**2 * counts / energy)
+            posterior = replace(posterior, weights=weights)
             mean = posterior.mean(mean)
-        return mean
+        return posterior, mean
 
     def _deviation(self, draw: int) -> Array:
-        noise = frame_noise(self.estimate, self.descent.plan.loss, draw)
+        noise = frame_noise(self.estimate, self.plan.loss, draw)
         return self.posterior.deviation(noise, draw) * self.estimate.camera.sigma
 
     def _delivered(self, variable: Array) -> Array:
-        return self.estimate.burst.restored(self.descent.region.crop(self.estimate.basis.image(variable)))
+        return self.estimate.burst.restored(self.estimate.region.crop(self.estimate.basis.image(variable)))
 
     def sample(self, index: int) -> Array:
         """Return one of the samples of the region's box, in the units and the layout of the frames."""
@@ -74,10 +76,10 @@ class Uncertainty:
         for draw in range(1, _DRAWS + 1):
             variance += np.square(basis.image(self._deviation(draw))) / _DRAWS
         # The image is not this posterior's mean, since it was made under another prior.
-        offset = np.atleast_3d(self._delivered(self.mean) - image) / burst.units.astype(burst.dtype)
-        self.descent.region.crop(variance)[...] += np.moveaxis(offset, 2, 0) ** 2
-        variance = self.descent.region.extended(variance)
+        offset = np.atleast_3d(self._delivered(self.mean) - image) / burst.levels.units.astype(burst.dtype)
+        self.estimate.region.crop(variance)[...] += np.moveaxis(offset, 2, 0) ** 2
+        variance = self.estimate.region.extended(variance)
         # Neighbours have about the same variance, so pooling them does as well as many more draws.
         pooled = Blur.gaussian(float(self.estimate.scale.mean()), burst.dtype)(variance)
-        std = np.moveaxis(np.sqrt(self.descent.region.crop(pooled)), 0, 2) * burst.units.astype(burst.dtype)
+        std = np.moveaxis(np.sqrt(self.estimate.region.crop(pooled)), 0, 2) * burst.levels.units.astype(burst.dtype)
         return np.asarray(std.reshape(image.shape))

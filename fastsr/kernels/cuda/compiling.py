@@ -47,7 +47,7 @@ _ONE_LANE = {
     "floor": device_function(lambda value: float(math.floor(value))),
     "sqrt": math.sqrt,
 }
-"""What `fastsr.kernels.simd.lanes` and `fastsr.kernels.simd.memory` do, for a single number. Only flat arrays are added to."""
+"""What `fastsr.kernels.simd` does, for a single number. Only flat arrays are added to."""
 
 
 @cache

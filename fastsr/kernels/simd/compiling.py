@@ -19,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def _digest_of_sources() -> str:
     """Return a digest of every kernel's source. Compiled code calls nothing outside them."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:16]
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
@@ -27,8 +27,9 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp(), _digest_of_sources()
-        self._cache_file = IndexDataCacheFile(self._cache_path, self._impl.filename_base, stamp)
+        # The digest is in the name, since an old index may not even unpickle.
+        name = f"{self._impl.filename_base}.{_digest_of_sources()}"
+        self._cache_file = IndexDataCacheFile(self._cache_path, name, self._impl.locator.get_source_stamp())
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # a full disk costs the next process some time, and need not stop this one

@@ -42,7 +42,7 @@ def constant(values: Any) -> Any:
     return ir.Constant(ir.VectorType(ir.IntType(32), len(values)), list(values))
 
 
-def spread(context: Any, builder: Any, value: Any, kind: Any, wanted: LanesType) -> Any:
+def broadcast(context: Any, builder: Any, value: Any, kind: Any, wanted: LanesType) -> Any:
     """Emit `value` as lanes of the wanted type, repeating it if it is a scalar."""
     if isinstance(kind, LanesType):
         return value
@@ -79,7 +79,7 @@ def _define(function: Any, emit: Callable[..., Any], *, operands: int = 2, compa
         kind = _common(signature.args)
         assert kind is not None
         return emit(
-            builder, *(spread(context, builder, *pair, kind) for pair in zip(values, signature.args, strict=True))
+            builder, *(broadcast(context, builder, *pair, kind) for pair in zip(values, signature.args, strict=True))
         )
 
     infer_global(function)(Typing)
@@ -138,7 +138,7 @@ def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.select(
-            values[0], *(spread(context, builder, values[i], signature.args[i], kind) for i in (1, 2))
+            values[0], *(broadcast(context, builder, values[i], signature.args[i], kind) for i in (1, 2))
         )
 
     return kind(mask, chosen, otherwise), emit

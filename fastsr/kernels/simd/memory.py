@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from fastsr.kernels.simd.compiling import allocating, helper
-from fastsr.kernels.simd.lanes import WIDE, WIDTH, LanesType, call, constant, primitive, spread
+from fastsr.kernels.simd.lanes import WIDE, WIDTH, LanesType, broadcast, call, constant, primitive
 
 _INTEGER = ir.IntType(32)
 
@@ -20,7 +20,7 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, widt
 
 
 def _first_lanes(context: Any, builder: Any, count: Any, width: int) -> Any:
-    limit = spread(context, builder, count, types.intp, LanesType(types.int32, width))
+    limit = broadcast(context, builder, count, types.intp, LanesType(types.int32, width))
     return builder.icmp_signed("<", constant(range(width)), limit)
 
 

@@ -1,4 +1,7 @@
-"""The parametric motion models, as nested families of 3 by 3 matrices about the centre of the frame."""
+"""The motion models: nested families of 3 by 3 matrices about the centre of the frame, and blocks."""
+
+from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 
@@ -17,6 +20,32 @@ GENERATORS = {
     "homography": _ENTRY.reshape(9, 3, 3)[:8],
 }
 """From the simplest model on, the directions in which a matrix of each can change."""
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Give each macroblock of each frame the shift, in whole output pixels, with the least squared error.
+
+    The error is taken against the present estimate of the image, before each round of the solver. The search is
+    centred on the frame's overall shift. Shifts are interpolated between the centres of the blocks.
+
+    Parameters
+    ----------
+    size : int
+        The side of a block, in frame pixels.
+    window : int
+        The search starts with steps of half this many output pixels, rounded up, and halves them down to one.
+    """
+
+    size: int = 16
+    window: int = 7
+
+    def __post_init__(self) -> None:
+        if not all(
+            isinstance(value, Integral) and least <= value <= 1024
+            for value, least in ((self.size, 2), (self.window, 1))
+        ):
+            raise ValueError("the size and the window of Blocks must be whole numbers from 2 and from 1, up to 1024")
 
 
 def centring(frame_shape: Shape) -> Array:

@@ -10,6 +10,11 @@ from fastsr.core.arrays import Array, Shape, finite
 from fastsr.core.grid import affine, corners, transform
 from fastsr.model.motion import storage
 
+FURTHEST = 1e7
+"""Frame pixels by which a frame may move: far more than a frame spans, and far less than kernels can count."""
+MOST_ZOOM = 64
+"""The blur of a frame grows with its zoom, as it does with the scale, which has this limit too."""
+
 
 def node_shape(frame_shape: Shape, spacing: int) -> Shape:
     """Return the shape of the grid of nodes that covers a frame."""
@@ -97,9 +102,14 @@ class Motion:
         """Write an npz archive, whole or not at all. An existing file is replaced only with `overwrite`."""
         storage.save(path, self.matrices, self.nodes, self.spacing, self.model, self.failures, overwrite=overwrite)
 
-    def copy(self) -> "Motion":
-        """Return motion with arrays of its own."""
-        return replace(self, matrices=self.matrices.copy(), nodes=None if self.nodes is None else self.nodes.copy())
+    @property
+    def dense(self) -> bool:
+        """Whether there is a flow on top of the matrices."""
+        return self.nodes is not None
+
+    def flow_reach(self, frames: Array) -> float:
+        """Return the furthest that the flow of some frames takes a point from where its matrix does."""
+        return 0.0 if self.nodes is None else float(np.abs(self.nodes[frames]).max())
 
     def __len__(self) -> int:
         return len(self.matrices)
@@ -117,14 +127,14 @@ class Motion:
 
     def apply(self, points: Array) -> Array:
         """Take ``(row, col)`` points of each frame, (n, 2) or (K, n, 2), to the reference, as (K, n, 2)."""
-        moved = transform(self.matrices, points)
+        mapped = transform(self.matrices, points)
         if self.nodes is not None:
             from scipy.ndimage import map_coordinates
 
-            for frame, places in enumerate(np.broadcast_to(points, moved.shape) / self.spacing):
+            for frame, places in enumerate(np.broadcast_to(points, mapped.shape) / self.spacing):
                 for axis, plane in enumerate(self.nodes[frame]):
-                    moved[frame, :, axis] += map_coordinates(plane, places.T, order=1, mode="nearest")
-        return moved
+                    mapped[frame, :, axis] += map_coordinates(plane, places.T, order=1, mode="nearest")
+        return mapped
 
     def jacobians(self, points: Array) -> Array:
         """Return the (K, n, 2, 2) matrices that take a small (row, col) step at each point to the reference."""
@@ -142,3 +152,9 @@ class Motion:
         depths = self.matrices[:, 2, 1::-1] @ corners(frame_shape).T + self.matrices[:, 2, 2:]
         if not (ahead := (depths > 0).all(axis=1)).all():
             raise ValueError(f"the motion matrix of frame {np.argmin(ahead)} sends part of the frame to infinity")
+        distances = np.abs(transform(self.matrices, corners(frame_shape))).max(axis=(1, 2))
+        if not (near := distances + self.flow_reach(np.arange(len(self))) < FURTHEST).all():
+            raise ValueError(f"the motion takes frame {np.argmin(near)} more than {FURTHEST:g} pixels away")
+        stretches = np.linalg.svd(self.jacobians(np.array([frame_shape]) / 2)[:, 0], compute_uv=False)
+        if not (sane := (stretches[:, 0] < MOST_ZOOM) & (stretches[:, 1] > 1 / MOST_ZOOM)).all():
+            raise ValueError(f"the motion zooms frame {np.argmin(sane)} by more than {MOST_ZOOM} times")

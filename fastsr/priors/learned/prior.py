@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,8 +15,8 @@ from fastsr.core.arrays import Array, finite, require_positive
 from fastsr.priors.base import Markov, Scene
 from fastsr.priors.field import Clique
 from fastsr.priors.huber import SECOND, HuberBlend
+from fastsr.priors.learned.examples import PATCH, examples
 from fastsr.priors.learned.experts import Model, shipped
-from fastsr.priors.learned.lessons import PATCH, lessons
 from fastsr.priors.learned.training import train
 
 SCALES = (1, 2, 3, 4)
@@ -45,8 +45,6 @@ class Learned(Markov):
     scale: float | None = None
     model: Model = field(default_factory=shipped)
 
-    everyday: ClassVar[bool] = True
-
     def __post_init__(self) -> None:
         require_positive(self, "weight", "threshold", "scale")
         if not 0 <= (self.stiffness or 0) < np.inf:
@@ -69,11 +67,11 @@ class Learned(Markov):
             "scale": scene.scale,
         }
 
-    def moved(self, name: str, steps: float, free: list[str]) -> Self:  # noqa: D102
+    def adjusted(self, name: str, steps: float, free: list[str]) -> Self:  # noqa: D102
         # Held frames cannot judge these two: they do not show the detail that the filters were fitted to restore.
         if name in ("scale", "threshold"):
             return self
-        return super().moved(name, 2 * steps if name == "stiffness" else steps, free)
+        return super().adjusted(name, 2 * steps if name == "stiffness" else steps, free)
 
     @classmethod
     def fit(
@@ -114,7 +112,7 @@ class Learned(Markov):
         if not greys:
             raise ValueError("fitting needs at least one image")
         for scale in map(int, scales):
-            course = lessons([greys[at] for at in random.permutation(len(greys))], scale, min(2 * steps, 300), random)
+            course = examples([greys[at] for at in random.permutation(len(greys))], scale, min(2 * steps, 300), random)
             banks[scale] = train(shipped().nearest(scale), course, steps, random, pace=0.4, after_step=after_step)
         return cls(model=Model.of(banks))
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fastsr.core.arrays import Array
+from fastsr.priors.learned.examples import Example
 from fastsr.priors.learned.experts import Experts
 from fastsr.priors.learned.gradient import error_gradient, field_of, summed
-from fastsr.priors.learned.lessons import Lesson
 from fastsr.priors.learned.parameters import Parameters
 
 _BATCH = 4
@@ -15,16 +15,16 @@ _RATES = {"taps": 0.02, "knots": 0.06, "strengths": 0.06, "falls": 0.05, "expone
 _PRUNING = (0.15, 0.55)  # the shares of the training between which taps are dropped
 
 
-def gains(experts: Experts, lessons: Sequence[Lesson]) -> Array:
+def gains(experts: Experts, examples: Sequence[Example]) -> Array:
     """Return the decibels by which the experts beat `HuberBlend` with its first guess at the settings."""
-    errors = (each.error(each.solved(each.problem(field_of(experts, each))).images[-1]) for each in lessons)
-    ratios = [each.usual_error / np.square(error).sum() for each, error in zip(lessons, errors, strict=True)]
+    errors = (each.error(each.solved(each.problem(field_of(experts, each))).images[-1]) for each in examples)
+    ratios = [each.usual_error / np.square(error).sum() for each, error in zip(examples, errors, strict=True)]
     return np.asarray(10 * np.log10(ratios))
 
 
 def train(
     experts: Experts,
-    lessons: Sequence[Lesson],
+    examples: Sequence[Example],
     steps: int,
     random: np.random.Generator,
     *,
@@ -34,20 +34,20 @@ def train(
 ) -> Experts:
     """Improve experts by Kingma and Ba's Adam, and on the way thin their filters to so many `taps` in all."""
     parameters, first = Parameters(experts), int(np.count_nonzero(experts.filters))
-    # Each lesson counts in decibels, except that one that is nearly flat may not outweigh the rest.
-    errors, noises = np.transpose([(each.usual_error, each.scene.noise) for each in lessons])
+    # Each example counts in decibels, except that one that is nearly flat may not outweigh the rest.
+    errors, noises = np.transpose([(each.usual_error, each.scene.noise) for each in examples])
     errors = errors + np.median(errors / noises) * noises
     means, squares = ({name: np.zeros_like(value) for name, value in parameters.values.items()} for _ in range(2))
     for step in range(1, steps + 1):
         parameters.prune(np.interp(step / steps, _PRUNING, (first, taps or first)))
-        experts, batch = parameters.experts(), random.choice(len(lessons), _BATCH)
-        total = summed(Experts(*(each / errors[at] for each in error_gradient(experts, lessons[at]))) for at in batch)
+        experts, batch = parameters.experts(), random.choice(len(examples), _BATCH)
+        total = summed(Experts(*(each / errors[at] for each in error_gradient(experts, examples[at]))) for at in batch)
         rate = pace * min(1, 0.02 + 2 * (1 - step / steps))
         for name, gradient in parameters.pulled_back(total).items():
             means[name] += 0.1 * (gradient - means[name])
             squares[name] += 0.01 * (gradient**2 - squares[name])
-            spread = np.sqrt(squares[name] / (1 - 0.99**step)) + 1e-12
-            parameters.values[name] -= rate * _RATES[name] * means[name] / (1 - 0.9**step) / spread
+            size = np.sqrt(squares[name] / (1 - 0.99**step)) + 1e-12
+            parameters.values[name] -= rate * _RATES[name] * means[name] / (1 - 0.9**step) / size
         parameters.constrain()
         if after_step:
             after_step()

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsr.registration.landmarks.detection import Landmarks
-from fastsr.registration.landmarks.fitting import moved
+from fastsr.registration.landmarks.fitting import mapped
 from fastsr.registration.landmarks.pyramid import STEP, Pyramid, standardised
 
 _SIDE = 9
@@ -38,8 +38,8 @@ class Patches:
 
     def __init__(self, frame: Landmarks, reference: Pyramid, matrix: NDArray[np.float64]) -> None:
         # Compare the levels that show the scene equally blurred.
-        centres = moved(matrix, frame.points)
-        zoom = float(np.median(abs(moved(matrix, frame.points + 1) - centres)))
+        centres = mapped(matrix, frame.points)
+        zoom = float(np.median(abs(mapped(matrix, frame.points + 1) - centres)))
         levels = frame.levels + round(np.log(max(zoom, 1e-3)) / np.log(STEP))
         shared = np.flatnonzero((levels >= 0) & (levels < len(reference.shapes)))
         shared = shared[np.isfinite(reference.sample(levels[shared], centres[shared, None])[:, 0])]
@@ -62,13 +62,13 @@ class Patches:
 
     def align(self, matrix: NDArray[np.float64]) -> Alignment:
         """Take one Gauss-Newton step on the position of each patch, from where `matrix` puts it."""
-        seen = self.reference.sample(self.levels, moved(matrix, self.points))
+        seen = self.reference.sample(self.levels, mapped(matrix, self.points))
         inside = np.isfinite(seen).all(axis=1)
         difference = standardised(seen) - self.values
         x, y = np.vecdot(self.solver, difference[:, None]).T
         step, mismatch = x + 1j * y, np.vecdot(difference, difference) / 2
         centres = self.points[:, _SIDE**2 // 2]
-        target = moved(matrix, centres - step * self.spacing)
+        target = mapped(matrix, centres - step * self.spacing)
         weights = 1 / (self.variance * self.spacing**2 * (mismatch + 0.002))
         found = (mismatch < 1 - _LEAST_CORRELATION) & (abs(step) < _LONGEST_STEP)
         return Alignment(centres[inside], target[inside], weights[inside], self.contrasts[inside], found[inside])

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsr.registration.landmarks.detection import Landmarks, reflected
-from fastsr.registration.landmarks.fitting import PAIRS_NEEDED, LandmarkError, fit, moved, pairs
+from fastsr.registration.landmarks.fitting import PAIRS_NEEDED, LandmarkError, fit, mapped, pairs
 
 _BEST_PAIRS = 150  # samples are drawn from these and compared on these
 _SAMPLES = 100
@@ -31,7 +31,7 @@ def rough_motion(frame: Landmarks, reference: Landmarks, model: str) -> NDArray[
     # A similarity holds only locally under shear or perspective: refit and let the agreeing region grow.
     for _ in range(6):
         matrix = fit(pairs(source[agree]), pairs(target[agree]), affordable(model, agree.sum()), reach[agree] ** -2)
-        grown = abs(moved(matrix, source) - target) < reach
+        grown = abs(mapped(matrix, source) - target) < reach
         if grown.sum() <= agree.sum():
             break
         agree = grown

@@ -77,7 +77,7 @@ def pairs(points: NDArray[np.complex128]) -> NDArray[np.float64]:
     return np.column_stack([points.real, points.imag])
 
 
-def moved(matrix: NDArray[np.float64], points: NDArray[np.complex128]) -> NDArray[np.complex128]:
+def mapped(matrix: NDArray[np.float64], points: NDArray[np.complex128]) -> NDArray[np.complex128]:
     """Apply a matrix to points ``x + iy``."""
     x, y, depth = (a * points.real + b * points.imag + c for a, b, c in matrix)
     return np.asarray(x / depth + 1j * (y / depth))

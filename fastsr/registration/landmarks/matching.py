@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fastsr.registration.landmarks.alignment import Alignment, Patches
 from fastsr.registration.landmarks.consensus import affordable, rough_motion
 from fastsr.registration.landmarks.detection import Landmarks
-from fastsr.registration.landmarks.fitting import PAIRS_NEEDED, LandmarkError, check_model, fit, moved, pairs
+from fastsr.registration.landmarks.fitting import PAIRS_NEEDED, LandmarkError, check_model, fit, mapped, pairs
 
 _FEWEST = 14  # up to about ten patches of unrelated images can agree by chance
 _MANY = 50  # so many do not, and may be a minority in a scene that changes
@@ -56,7 +56,7 @@ def match(frame: Landmarks, reference: Landmarks, model: str) -> NDArray[np.floa
         alignment = patches.align(matrix)
         source = alignment.source[alignment.found]
         previous, matrix = matrix, _refit(alignment, affordable(model, len(source)))
-        if abs(moved(matrix, source) - moved(previous, source)).max() < 0.05:
+        if abs(mapped(matrix, source) - mapped(previous, source)).max() < 0.05:
             break
     _check_support(alignment, model)
     return matrix if affordable(model, len(source)) == model else _refit(alignment, model)
@@ -68,7 +68,7 @@ def _refit(alignment: Alignment, model: str) -> NDArray[np.float64]:
     source, target, weights = alignment.source[found], alignment.target[found], alignment.weights[found]
     if len(source) < PAIRS_NEEDED[model] + 1:
         raise _disagreement(alignment, model)
-    errors = weights * abs(moved(fit(pairs(source), pairs(target), model, weights), source) - target) ** 2
+    errors = weights * abs(mapped(fit(pairs(source), pairs(target), model, weights), source) - target) ** 2
     return fit(pairs(source), pairs(target), model, weights / (1 + errors / (4 * np.median(errors) + 1e-12)))
 
 

@@ -19,10 +19,11 @@ from fastsr.priors.huber import HuberBlend
 from fastsr.psf import Gaussian
 from fastsr.simulation import simulate
 from fastsr.solvers import ConjugateGradient, Problem
+from fastsr.solvers.minimize import minimize
 from fastsr.solvers.preconditioner import inverse_filter
 
 PATCH = 96
-"""The side of a lesson, in output pixels."""
+"""The side of an example, in output pixels."""
 STEPS = ConjugateGradient().usual_steps
 
 _BORDER = 6  # too few samples hold these pixels for their error to count
@@ -32,10 +33,10 @@ class Path(NamedTuple):
     """The images from the start to the end, and the momentum and length of each step between them."""
 
     images: list[Array]
-    strides: list[tuple[float, float]]
+    coefficients: list[tuple[float, float]]
 
 
-class Lesson(NamedTuple):
+class Example(NamedTuple):
     """A folded burst, where the solver starts, and the (1, row, col) image that it should reach."""
 
     fold: Fold
@@ -54,12 +55,9 @@ class Lesson(NamedTuple):
 
     def solved(self, problem: Problem, steps: int = STEPS) -> Path:
         """Take some steps from the start."""
-        image, path = self.start.copy(), Path([self.start], [])
-        for step in itertools.islice(ConjugateGradient().steps(problem, image), steps):
-            assert step.stride
-            path.images.append(image.copy())
-            path.strides.append(step.stride)
-        return path
+        images, solver = [self.start], ConjugateGradient(maxiter=steps, rtol=0)
+        found = minimize(problem, self.start, solver, lambda image, _: images.append(image.copy()))
+        return Path(images, [step.coefficients for step in found.steps if step.coefficients])
 
     def error(self, image: Array) -> Array:
         """Return an image less the truth, and zero at the border."""
@@ -68,12 +66,12 @@ class Lesson(NamedTuple):
         return error
 
 
-def lessons(images: Sequence[Array], scale: int, count: int, random: np.random.Generator) -> list[Lesson]:
+def examples(images: Sequence[Array], scale: int, count: int, random: np.random.Generator) -> list[Example]:
     """Photograph patches of 2-D images, in turn, with random cameras."""
-    return [_lesson(image, scale, random) for image in itertools.islice(itertools.cycle(images), count)]
+    return [_example(image, scale, random) for image in itertools.islice(itertools.cycle(images), count)]
 
 
-def _lesson(image: Array, scale: int, random: np.random.Generator) -> Lesson:
+def _example(image: Array, scale: int, random: np.random.Generator) -> Example:
     side = PATCH // scale * scale
     # A real run measures the detail of a whole frame, most of which lies outside any one patch.
     around = _crop((image - image.mean()) / image.std(), 3 * side, random)
@@ -94,11 +92,11 @@ def _lesson(image: Array, scale: int, random: np.random.Generator) -> Lesson:
     start = smooth(fold.sums) / (smooth(weights) + np.float32(1e-6))
 
     scene = Scene(noise, float(detail), 1.0, scale, sigma, 0.0)
-    lesson = Lesson(fold, fold.blur.power * count / scale**2, scene, start, burst.truth[None], 0.0)
-    usual = lesson.problem(HuberBlend().guessed(scene).field())
-    error = float(np.square(lesson.error(lesson.solved(usual, STEPS + 3).images[-1])).sum())
+    example = Example(fold, fold.blur.power * count / scale**2, scene, start, burst.truth[None], 0.0)
+    usual = example.problem(HuberBlend().guessed(scene).field())
+    error = float(np.square(example.error(example.solved(usual, STEPS + 3).images[-1])).sum())
     # A small image starts from the survey's, and a large one after three steps from an interpolation.
-    return lesson._replace(start=lesson.solved(usual, int(random.choice([3, STEPS]))).images[-1], usual_error=error)
+    return example._replace(start=example.solved(usual, int(random.choice([3, STEPS]))).images[-1], usual_error=error)
 
 
 def _crop(image: Array, side: int, random: np.random.Generator) -> Array:

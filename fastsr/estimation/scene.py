@@ -1,0 +1,92 @@
+"""What a frame or two tell of the scene, before there is any reconstruction."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastsr.core.arrays import Array
+from fastsr.core.grid import Grid
+from fastsr.estimation.noise import noise_floor, smooth_area_noise
+from fastsr.model.burst import Burst, Views
+from fastsr.model.camera import Camera
+from fastsr.model.coverage import STILL, phase_spread, phases
+from fastsr.priors.base import Scene
+from fastsr.solve.basis import colour_basis
+from fastsr.solve.interpolation import first_image
+from fastsr.solve.region import Region
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """Values are normalised."""
+
+    noise: float
+    """That of the smoothest areas."""
+    noise_floor: float
+    """The least that the noise can be, whatever the residuals say."""
+    detail: float
+    """The mean absolute difference between neighbouring frame pixels."""
+    colours: Array
+    """The matrix that makes channels from equally rough planes."""
+    dark_ground: bool
+    """Whether the scene is a few bright things on a ground that hardly varies."""
+    still: bool
+    """Whether all frames sample the same points."""
+
+    def clean_detail(self, noise: float) -> float:
+        """Return the detail less what the noise adds. The mean size of a difference of noise is 1.13 times it."""
+        return float(np.sqrt(max(self.detail**2 - 1.27 * noise**2, (0.3 * self.detail) ** 2)))
+
+
+def scene_for_priors(
+    burst: Burst, grid: Grid, camera: Camera, statistics: Statistics, excess: float = 0.0, displacement: float = 0.0
+) -> Scene:
+    """Return what priors need to suggest their settings. `excess` and `displacement` are the error of the model."""
+    unit = burst.levels.unit
+    return Scene(
+        noise=float(np.hypot(camera.sigma, excess)) * unit,
+        detail=statistics.clean_detail(camera.sigma) * unit,
+        contrast=unit,
+        scale=float(np.sqrt(grid.scale.prod())),
+        blur=camera.psfs[camera.frames[0]].width(grid.scale),
+        model_error=displacement,
+    )
+
+
+def inspect(region: Region, camera: Camera, noise: float | None) -> Statistics:
+    """Look at the reference, or at three frames if there is none. `noise` is the user's, if it is given."""
+    pitch = region.burst.pitch
+    frames = camera.frames[:3] if camera.reference is None else np.array([camera.reference])
+    views = next(region.batches(frames, camera.motion)).views
+    still = phase_spread(phases(camera.motion.select(camera.frames), region.grid, pitch)) < STILL
+    smooth = smooth_area_noise(views, pitch)
+    floor = noise_floor(views, smooth, still=still)
+    noise = noise or max(smooth, floor)
+    dark_ground = _has_dark_ground(views, pitch, noise)
+    return Statistics(noise, floor, _detail(views, pitch), colours(region, camera), dark_ground, still)
+
+
+def colours(region: Region, camera: Camera) -> Array:
+    """Return the colour basis of a region."""
+    if region.burst.planes == 1:
+        return np.eye(1)
+    step = int(region.grid.scale.max() * region.burst.pitch + 0.5)
+    return colour_basis(first_image(region, camera, camera.frames)[:, ::step, ::step])
+
+
+def _has_dark_ground(views: Views, pitch: int, noise: float) -> bool:
+    grey = views.values[..., ::pitch, ::pitch].mean(axis=1)
+    grey = grey.ravel() if views.weights is None else grey[views.weights[:, ::pitch, ::pitch] > 0]
+    if not len(grey):
+        return False
+    low, middle, high = np.quantile(grey[:: len(grey) // 20_000 | 1], (0.01, 0.5, 0.998))
+    return bool(high - middle > 12 * (middle - low + noise))
+
+
+def _detail(views: Views, pitch: int) -> float:
+    steps = np.abs(views.values[..., pitch:] - views.values[..., :-pitch])
+    steps = np.minimum(steps, 8 * steps.mean())  # wild pixels are no detail
+    usable = np.ones(steps.shape, bool)
+    if views.weights is not None:
+        usable &= (views.weights[..., pitch:] * views.weights[..., :-pitch] > 0)[:, None]
+    return float(np.sum(steps, where=usable) / (usable.sum() + 1) / np.sqrt(pitch)) + 1e-3

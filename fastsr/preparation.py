@@ -1,0 +1,41 @@
+"""The first stage: checking all that the user gave, before any work is done."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fastsr.core.arrays import expect_temporaries
+from fastsr.core.grid import Scale
+from fastsr.model.burst import Burst
+from fastsr.priors import Markov
+from fastsr.request import Request
+from fastsr.solvers import ConjugateGradient
+from fastsr.tiling.delivery import Delivery, memory_for_views
+
+
+def prepare(frames: Any, scale: Scale, keywords: Mapping[str, Any]) -> tuple[Burst, Request, Delivery]:
+    """Turn the arguments of `fastsr.super_resolve` into the frames, the problem, and where its answer goes."""
+    memory = memory_for_views(keywords["memory"])
+    burst = Burst.of(frames, keywords["masks"], keywords["bayer"], keywords["dtype"]).on(keywords["device"])
+    request = Request.of(burst, scale, keywords, memory)
+    _check_device(burst, request, posterior=bool(keywords["uncertainty"] or keywords["samples"]))
+    delivery = Delivery.of(burst, request.grid, keywords)
+    expect_temporaries(delivery.memory / 10)
+    return burst, request, delivery
+
+
+def _check_device(burst: Burst, request: Request, *, posterior: bool) -> None:
+    if burst.module is np:
+        if burst.stack.on_device:
+            raise ValueError('frames that lie on a GPU need device="cuda"')
+        return
+    host_only = {
+        "block motion": request.blocks,
+        "stochastic descent": not isinstance(request.solver, ConjugateGradient),
+        "a prior of your own": not isinstance(request.prior, Markov),
+        "uncertainty or samples": posterior,
+        "marginalize": request.marginalize,
+    }
+    if asked := [name for name, wanted in host_only.items() if wanted]:
+        raise ValueError(f'device="cuda" does not offer {asked[0]}')

@@ -1,0 +1,124 @@
+"""The second stage: a first estimate of motion and lighting, from thumbnails of the frames."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastsr.core.arrays import Array
+from fastsr.core.grid import affine, corners
+from fastsr.model.burst import Burst, Views
+from fastsr.model.lighting import Lighting
+from fastsr.model.motion import Motion
+from fastsr.model.motion.models import anchored
+from fastsr.registration.dense import register_dense, respaced
+from fastsr.registration.direct import register_parametric
+from fastsr.registration.photometry import anchored_lighting, fit_lighting, fit_shading
+from fastsr.registration.pyramid import Pyramid
+from fastsr.registration.selection import clearest, select
+from fastsr.registration.tracking import track
+from fastsr.request import Request
+
+_LEAST_SHADED = 24  # frame pixels a side, below which shading cannot be told from the scene
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """Where the frames lie and how bright they are, to a few hundredths of a thumbnail's pixel."""
+
+    frames: Array
+    """Those that were selected and could be registered."""
+    reference: int | None
+    """None stands for the mean of the frames."""
+    motion: Motion
+    lighting: Lighting
+    """Normalised. Its shading may be too faint to matter."""
+    thumbnail: Views
+    """The reference, as a `Pyramid` takes it."""
+
+
+def align(burst: Burst, request: Request) -> Alignment:
+    """Select the frames, and align them to the reference."""
+    frames, reference = select(burst, request)
+    pyramid = Pyramid.of(burst, clearest(burst, frames) if reference is None else reference, request.memory)
+    weights = pyramid.references[0].weights
+    if reference is not None and isinstance(request.motion, str) and weights is not None and not weights.any():
+        raise ValueError(f"too little of frame {reference} is usable for it to be the reference; choose another")
+
+    motion, lighting = _against_one_frame(pyramid, frames, request)
+    if not len(_registered(frames, motion)) or reference in motion.failures:
+        raise ValueError("the motion leaves out the reference frame")
+    if reference is None:
+        pyramid, motion, lighting = _against_the_mean(pyramid, frames, motion, lighting, request)
+
+    frames = _registered(frames, motion)
+    if request.blocks:
+        shifts = np.rint(motion.matrices[:, 1::-1, 2] * request.grid.scale) / request.grid.scale
+        motion = replace(motion, matrices=affine(shift=shifts), model="blocks")
+        motion = respaced(motion, burst.shape, request.blocks.size)
+    elif request.motion == "dense":
+        motion = register_dense(pyramid, frames, motion, lighting)
+    shaded = request.lighting or _with_shading(pyramid, frames, motion, lighting, request)
+    return Alignment(frames, reference, motion, shaded, pyramid.references[0])
+
+
+def _registered(frames: Array, motion: Motion) -> Array:
+    return frames[~np.isin(frames, list(motion.failures))]
+
+
+def _matrix_model(request: Request) -> str:
+    """Return the model of the matrices, on top of which blocks and flow lie."""
+    return "translation" if request.blocks else "auto" if request.motion == "dense" else str(request.motion)
+
+
+def _against_one_frame(pyramid: Pyramid, frames: Array, request: Request) -> tuple[Motion, Array]:
+    """Return the matrices to the pyramid's frame, and the (K, 2) gains and offsets."""
+    burst, box = pyramid.burst, request.grid.box
+    method = request.registration if isinstance(request.registration, str) else None
+    assert pyramid.reference is not None
+    if isinstance(request.motion, Motion):
+        reached = request.motion.select(frames).apply(corners(burst.shape)) - box.corner
+        if ((reached.max(axis=1) < 0) | (reached.min(axis=1) > box.shape)).any(axis=1).all():
+            raise ValueError("the motion puts every frame outside the image")
+        return request.motion, _lighting_under(request.motion, pyramid, frames)
+    if box.shape != burst.shape:
+        return track(burst, frames, pyramid.reference, box, _matrix_model(request), method)
+    if request.guess is None:
+        return register_parametric(pyramid, frames, _matrix_model(request), method)
+    new, matrices = frames[np.isin(frames, list(request.guess.failures))], request.guess.matrices.copy()
+    found, _ = register_parametric(pyramid, new, request.guess.model, method)
+    matrices[new] = found.matrices[new]
+    motion = replace(found, matrices=matrices)
+    return motion, _lighting_under(motion, pyramid, frames)
+
+
+def _against_the_mean(
+    pyramid: Pyramid, frames: Array, motion: Motion, lighting: Array, request: Request
+) -> tuple[Pyramid, Motion, Array]:
+    """Carry motion and lighting over from one frame to the mean of the frames."""
+    used, shape, estimated = _registered(frames, motion), pyramid.burst.shape, isinstance(request.motion, str)
+    if estimated:
+        motion = replace(motion, matrices=anchored(motion.matrices, used, motion.model, shape))
+    lighting = anchored_lighting(lighting, used)
+    pyramid = pyramid.averaged(used, motion, lighting)
+    if estimated and request.grid.box.shape == shape and request.registration != "landmarks":
+        # The mean has fewer gaps and less noise than any frame.
+        again, relit = register_parametric(pyramid, frames, _matrix_model(request), "direct", motion.matrices)
+        if len(_registered(frames, again)):
+            return pyramid, again, relit
+    return pyramid, motion, lighting
+
+
+def _lighting_under(motion: Motion, pyramid: Pyramid, frames: Array) -> Array:
+    """Return the gains and offsets under known motion, in which the pyramid's frame may move too."""
+    relative = replace(motion, matrices=np.linalg.inv(motion.matrices[pyramid.reference]) @ motion.matrices)
+    lighting = np.tile((1.0, 0.0), (len(motion), 1))
+    for batch in pyramid.batches(frames[frames != pyramid.reference]):
+        lighting[batch] = fit_lighting(pyramid.levels(batch)[0], relative.select(batch), pyramid.burst.shape)[0]
+    return lighting
+
+
+def _with_shading(pyramid: Pyramid, frames: Array, motion: Motion, lighting: Array, request: Request) -> Lighting:
+    shape, (gains, offsets) = pyramid.burst.shape, lighting.T
+    if len(frames) > 1 and request.grid.box.shape == shape and min(shape) >= _LEAST_SHADED:
+        return Lighting(gains, offsets, *fit_shading(pyramid, frames, motion, lighting))
+    return Lighting(gains, offsets)

@@ -1,0 +1,67 @@
+"""An estimate of one region's image, together with the camera under which it was made."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from fastsr.core.arrays import Array
+from fastsr.model.blur import Blur
+from fastsr.model.burst import Burst
+from fastsr.model.camera import Camera, Group
+from fastsr.model.sampler import Sampler
+from fastsr.priors import Prior
+from fastsr.psf import PSF
+from fastsr.solve.basis import Basis
+from fastsr.solve.region import Batch, Region
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """The image of a region, held as the variable that a solver works on."""
+
+    region: Region
+    camera: Camera
+    groups: list[Group]
+    basis: Basis
+    variable: Array
+    interpolated: bool
+    """Whether the image is still an interpolation, from which aliased detail differs much."""
+
+    @classmethod
+    def of(cls, region: Region, camera: Camera, basis: Basis, image: Array, *, interpolated: bool) -> "Estimate":
+        """Return the estimate whose image is near a normalised (plane, row, col) one."""
+        groups = camera.groups(region.burst.shape, region.grid.scale)
+        return cls(region, camera, groups, basis, basis.variable(image), interpolated)
+
+    @property
+    def burst(self) -> Burst:
+        """The frames."""
+        return self.region.burst
+
+    @property
+    def scale(self) -> Array:
+        """Output pixels to a frame pixel, in (row, col)."""
+        return self.region.grid.scale
+
+    @cached_property
+    def blurs(self) -> list[Blur]:
+        """The blur of the image for each group of frames."""
+        psfs, dtype = self.camera.psfs, self.burst.dtype
+        return [psfs[group.frames[0]].blur(self.scale, dtype, group.jacobian) for group in self.groups]
+
+    def image(self) -> Array:
+        """Return the normalised (plane, row, col) image, which may be the variable itself."""
+        return self.basis.image(self.variable)
+
+    def passes(self, frames: Array) -> Iterator[tuple[Batch, Sampler]]:
+        """Yield the views of some frames, with where they fall."""
+        return self.region.passes(frames, self.camera.motion)
+
+    def solved(self, variable: Array) -> "Estimate":
+        """Return the estimate at a variable that a solver found."""
+        return replace(self, variable=variable, interpolated=False)
+
+    def under(self, prior: Prior, psfs: tuple[PSF, ...]) -> "Estimate":
+        """Return the same variable and groups of frames under other settings."""
+        basis = Basis.of(self.basis.colours, prior, self.burst.dtype)
+        return replace(self, camera=replace(self.camera, psfs=psfs), basis=basis)

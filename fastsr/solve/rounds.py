@@ -1,0 +1,114 @@
+"""The coordinate descent on one region: motion and weights, then the image, in turn."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsr.core.arrays import Array
+from fastsr.core.devices import to_module
+from fastsr.core.grid import Box
+from fastsr.model.motion.models import Blocks
+from fastsr.solve.basis import Basis
+from fastsr.solve.estimate import Estimate
+from fastsr.solve.interpolation import first_image
+from fastsr.solve.objective import Objective, frame_gradients
+from fastsr.solve.plan import Plan
+from fastsr.solve.reference import towards_reference
+from fastsr.solve.refinement import compare, refined_flow, refined_matrices
+from fastsr.solve.region import Region
+from fastsr.solve.rings import without_rings
+from fastsr.solve.weights import Weighed, fold_frames
+from fastsr.solvers import Step
+from fastsr.solvers.minimize import Status, minimize
+
+_DENSER = 1.3  # times the density of samples that step lengths were found for, beyond which they would overshoot
+
+
+class Recording(NamedTuple):
+    """The momentum and length of each step of one round, and the greatest density of samples that they suited."""
+
+    coefficients: list[tuple[float, float]]
+    density: float
+
+
+class Solution(NamedTuple):
+    """A solved region."""
+
+    estimate: Estimate
+    costs: list[float]
+    """After each step, in the squared units of the frames."""
+    status: Status
+    recordings: list[Recording]
+    """One for each round, if the plan has a rehearsal."""
+
+
+def solve_region(
+    plan: Plan,
+    region: Region,
+    replay: Sequence[Recording] = (),
+    after_step: Callable[[Estimate, list[float]], bool] | None = None,
+    watch: Callable[[Weighed], object] | None = None,
+) -> Solution:
+    """Carry out a plan on a region.
+
+    `after_step` sees the estimate and the costs so far, and stops the run by returning True. `watch` sees the weights.
+    """
+    estimate, costs, recordings = _start(plan, region), list[float](), []
+
+    def report(constant: float, variable: Array, step: Step) -> bool:
+        costs.append((constant + step.quadratic + step.penalty) * region.burst.levels.unit**2)
+        return bool(after_step and after_step(estimate.solved(variable), costs))
+
+    for round_, count in enumerate(plan.steps):
+        estimate = _with_refined_motion(estimate, plan)
+        folds, constant = fold_frames(estimate, plan.loss, watch)
+        problem = Objective(estimate, folds, plan.prior).problem(partial(frame_gradients, estimate, plan.loss))
+        density = sum(fold.densest(4 * estimate.scale.prod()) for fold in folds) if plan.rehearsal else 0.0
+        if replay and density <= _DENSER * replay[round_].density:
+            problem = problem._replace(coefficients=replay[round_].coefficients)
+        found = minimize(problem, estimate.variable, replace(plan.solver, maxiter=count), partial(report, constant))
+        del folds, problem  # to make room for those of the next round
+        estimate = estimate.solved(found.x) if found.steps else estimate
+        recordings.append(Recording([step.coefficients for step in found.steps if step.coefficients], density))
+        # Only a first step that is small shows that new weights and motion changed nothing.
+        settled = found.status == "converged" and len(found.steps) <= 1 and round_ > 0 and not plan.rehearsal
+        if settled or found.status == "stopped":
+            break
+    return Solution(estimate, costs, found.status, recordings)
+
+
+def _start(plan: Plan, region: Region) -> Estimate:
+    camera = plan.camera
+    if isinstance(plan.start, np.ndarray):
+        given = to_module(plan.start[:, *Box(region.corners[0], region.box).slices()], region.burst.module)
+        image = np.pad(given, [(0, 0), *[(region.margin,) * 2] * 2], "edge")
+    elif plan.start == "bilinear" and camera.reference is not None:
+        image = first_image(region, camera, np.array([camera.reference]))
+    else:
+        image = first_image(region, camera, camera.frames)
+    basis = Basis.of(plan.colours, plan.prior, region.burst.dtype)
+    return Estimate.of(region, camera, basis, image, interpolated=not plan.warm)
+
+
+def _with_refined_motion(estimate: Estimate, plan: Plan) -> Estimate:
+    """Return the estimate with its motion improved. Only a block search can do that against the start it was given."""
+    blocks = plan.refining if isinstance(plan.refining, Blocks) else None
+    if not plan.refining or (estimate.interpolated and not (blocks and plan.start is not None)):
+        return estimate
+    if estimate.camera.motion.dense:
+        return replace(estimate, camera=refined_flow(compare(estimate), blocks))
+    return replace(estimate, camera=refined_matrices(compare(estimate), str(plan.refining), False, 0.0))
+
+
+def finished_image(estimate: Estimate, plan: Plan, part: tuple[slice, slice] = np.s_[:, :]) -> Array:
+    """Return the image of a region's first box, or of a part of it, in the units and the layout of the frames."""
+    region, camera, image = estimate.region, estimate.camera, estimate.image()
+    if (change := towards_reference(estimate, plan.loss, denoised=True)) is not None:
+        image = np.add(image, change, out=change)
+    if plan.remove_rings:
+        seen = first_image(region, camera, camera.frames)
+        image = without_rings(image.copy(), seen, camera.sigma, float(estimate.scale.max()) * region.burst.pitch)
+    return region.burst.restored(region.crop(image)[:, *part])

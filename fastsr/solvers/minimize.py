@@ -1,0 +1,43 @@
+"""The one loop over a solver's steps."""
+
+import itertools
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from fastsr.core.arrays import Array
+from fastsr.solvers.base import Problem, Solver, Step
+
+Status = Literal["converged", "maxiter", "stopped"]
+
+
+class Minimum(NamedTuple):
+    """Where a solver ended, the steps that led there, and why it stopped."""
+
+    x: Array
+    steps: list[Step]
+    status: Status
+
+
+def minimize(
+    problem: Problem, start: Array, solver: Solver, callback: Callable[[Array, Step], object] | None = None
+) -> Minimum:
+    """Take up to ``solver.maxiter`` steps from `start`, which stays as it is.
+
+    `callback` sees the solver's own buffer after each step, and stops the run by returning True.
+    """
+    x, steps, most = start.copy(), [], solver.maxiter or solver.usual_steps
+    for step in itertools.islice(solver.steps(problem, x), most):
+        if not np.isfinite(step.quadratic + step.penalty):
+            raise ValueError(
+                f"the cost overflows {x.dtype}: a setting, or a value in the frames, is out of all proportion"
+            )
+        steps.append(step)
+        if callback and callback(x, step):
+            return Minimum(x, steps, "stopped")
+        # Replayed steps are all taken, or tiles would part at their seams.
+        if step.size <= solver.rtol and problem.coefficients is None:
+            break
+    converged = len(steps) < most or steps[-1].size <= solver.rtol
+    return Minimum(x, steps, "converged" if converged else "maxiter")

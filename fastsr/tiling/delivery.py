@@ -1,0 +1,132 @@
+"""The keywords of `fastsr.super_resolve` that say where and how the work is done, not what it gives."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from fastsr.core.arrays import Array, require_memory
+from fastsr.core.devices import on_device, to_module
+from fastsr.core.grid import Grid
+from fastsr.model.burst import Burst
+from fastsr.tiling.cluster import Cluster
+from fastsr.tiling.executors import Executor, Local
+from fastsr.tiling.sinks import Sink
+
+MEMORY = 500e6
+"""The bytes that work may take by default."""
+
+
+class Cancelled(Exception):
+    """A callback stopped a tiled run, so the image is not whole."""
+
+
+@dataclass(frozen=True)
+class State:
+    """What a callback is told, after each step of the solver or, in a tiled run, after each tile.
+
+    Attributes
+    ----------
+    iteration : int
+        The steps, or the tiles, that are finished.
+    fraction : float
+        The share of the work that is done.
+    cost : float
+        The present cost, of the last tile if there are tiles.
+    """
+
+    iteration: int
+    fraction: float
+    cost: float
+    _image: Callable[[], Any]
+
+    @property
+    def image(self) -> Any:
+        """The image so far, which is computed when it is asked for."""
+        return self._image()
+
+
+Callback = Callable[[State], object]
+
+
+@dataclass(frozen=True, eq=False)
+class Delivery:
+    """The arrays to fill, the means to do it, and who is told."""
+
+    image: Sink
+    std: Array | None
+    samples: Array | None
+    keep_weights: bool
+    executor: Executor
+    memory: float
+    tile: int | None
+    callback: Callback | None
+    progress: Callback | None
+
+    @classmethod
+    def of(cls, burst: Burst, grid: Grid, keywords: Mapping[str, Any]) -> "Delivery":
+        """Check the keywords, and make room for the output."""
+        tile, samples, client = keywords["tile"], keywords["samples"], keywords["client"]
+        if not (tile is None or (isinstance(tile, Integral) and int(tile) >= 16)):
+            raise ValueError(f"tile must be a whole number of pixels, at least 16, not {tile!r}")
+        if not (isinstance(samples, Integral) and int(samples) >= 0):
+            raise ValueError(f"samples must be a whole number, at least 0, not {samples!r}")
+        for name in ("callback", "progress"):
+            if not (keywords[name] is None or callable(keywords[name])):
+                raise TypeError(f"{name} must be a function, not {keywords[name]!r}")
+        shape = burst.output_shape(grid.image_shape)
+        return cls(
+            image=Sink.of(_output(keywords["out"], burst, shape)),
+            std=_empty(shape, burst, "the standard deviation") if keywords["uncertainty"] else None,
+            samples=_empty((int(samples), *shape), burst, f"{samples} samples") if samples else None,
+            keep_weights=bool(keywords["return_weights"]),
+            executor=Local() if client is None else Cluster(client, keywords["workers"]),
+            memory=keywords["memory"],
+            tile=None if tile is None else int(tile),
+            callback=keywords["callback"],
+            progress=keywords["progress"],
+        )
+
+    @property
+    def sinks(self) -> list[Sink]:
+        """The image, then the standard deviation and the samples if they are asked for."""
+        extras = [*([] if self.std is None else [self.std]), *([] if self.samples is None else self.samples)]
+        return [self.image, *map(Sink, extras)]
+
+    def asks_to_stop(self, state: State) -> bool:
+        """Tell both callbacks how it stands."""
+        return _asks_to_stop(self.progress, state) | _asks_to_stop(self.callback, state)
+
+
+def memory_for_views(memory: Any) -> float:
+    """Check the `memory` keyword, and return the share that views of the frames get. The tiles' planes get the rest."""
+    if not (isinstance(memory, Real) and float(memory) >= 1e7):
+        raise ValueError(f"memory must be a number of bytes, at least 1e7, not {memory!r}")
+    return 0.4 * float(memory)
+
+
+def _asks_to_stop(callback: Callback | None, state: State) -> bool:
+    try:
+        answer = callback(state) if callback else None
+        return answer is True or answer is np.True_
+    except StopIteration:
+        return True
+
+
+def _empty(shape: tuple[int, ...], burst: Burst, what: str, advice: str = "an roi") -> Array:
+    require_memory(np.prod(shape, dtype=float) * burst.dtype.itemsize, what, f"Use a smaller scale, or {advice}.")
+    array: Array = (burst.module if burst.stack.on_device else np).empty(shape, burst.dtype)
+    return array
+
+
+def _output(out: Any, burst: Burst, shape: tuple[int, ...]) -> Any:
+    if out is None:
+        return _empty(shape, burst, f"an image of shape {shape}", "pass a store on disk as out")
+    out = to_module(out, burst.module) if on_device(out) else out
+    if tuple(getattr(out, "shape", ())) != shape or np.dtype(out.dtype).kind != "f":
+        raise ValueError(f"out must be an array of floats of shape {shape}")
+    if isinstance(out, np.ndarray) and (not out.flags.writeable or burst.stack.overlaps(out)):
+        raise ValueError("out must be writable, and may not share memory with the frames")
+    return out

@@ -1,0 +1,133 @@
+"""Solving one tile."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastsr.core.arrays import Array
+from fastsr.core.devices import to_module
+from fastsr.core.grid import Box, transform
+from fastsr.estimation.bayes.nuisance import marginalized
+from fastsr.estimation.bayes.uncertainty import Uncertainty
+from fastsr.model.burst import Burst
+from fastsr.solve.estimate import Estimate
+from fastsr.solve.plan import Plan
+from fastsr.solve.region import Patches, Region
+from fastsr.solve.rounds import Recording, finished_image, solve_region
+from fastsr.solve.weights import Weighed
+from fastsr.solvers.minimize import Status
+from fastsr.tiling.tiles import with_halo
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Everything besides the frames that a thread or a machine needs to solve any tile."""
+
+    plan: Plan
+    replay: Sequence[Recording]
+    memory: float
+    """For the views of one tile."""
+    keep_weights: bool = False
+    uncertainty: bool = False
+    samples: int = 0
+
+
+class Piece(NamedTuple):
+    """A tile's share of an array that describes the frames, such as their flow or their weights."""
+
+    index: Any
+    values: Array
+
+
+class Report(NamedTuple):
+    """How solving a tile went."""
+
+    costs: list[float]
+    status: Status
+    trusted: Array
+    """(K, 2): of a sample of each frame's pixels, how many kept their weight, and how many were usable."""
+
+
+class Solved(NamedTuple):
+    """What solving a tile gave."""
+
+    report: Report
+    pixels: dict[int, Array]
+    """By the number of their sink: the image, then the standard deviation and the samples if they are asked for."""
+    weights: list[Piece]
+    matrices: list[Piece]
+    nodes: list[Piece]
+
+
+def rehearse(burst: Burst, plan: Plan, memory: float) -> list[Recording]:
+    """Return the steps that the solver takes on the plan's sample of the output."""
+    assert plan.rehearsal is not None
+    return solve_region(plan, Region(burst, plan.grid, plan.rehearsal, plan.camera, memory)).recordings
+
+
+def solve_tile(
+    burst: Burst, job: Job, tile: Box, after_step: Callable[[Estimate, list[float]], bool] | None = None
+) -> Solved:
+    """Solve a tile with its halo. `after_step` is that of `solve_region`."""
+    plan, box = job.plan, with_halo(tile, job.plan)
+    region = Region(burst, plan.grid, Patches.of(box), plan.camera, job.memory)
+    within = Box.between(*(region.starts[0] + np.array([tile.corner, tile.stop]) - box.corner))
+    trusted, weights = np.zeros((burst.count, 2)), {}
+
+    def watch(weighed: Weighed) -> None:
+        batch = weighed.batch
+        trusted[batch.frames] = _trusted(burst, plan, weighed, within)
+        if job.keep_weights:
+            for frame, origin, values in zip(batch.frames, batch.origins, to_module(weighed.weights), strict=True):
+                weights[frame] = _owned(plan, tile, frame, origin, 1, values)
+
+    estimate, costs, status, _ = solve_region(plan, region, job.replay, after_step, watch)
+    if plan.motion_error and status != "stopped":
+        estimate = marginalized(estimate, plan.loss, plan.prior, plan.motion_error)
+    motion = estimate.camera.motion
+    return Solved(
+        report=Report(costs, status, trusted),
+        pixels=dict(enumerate(_pixels(estimate, job, tile.slices(box.corner)))),
+        weights=list(weights.values()),
+        matrices=[Piece(..., motion.matrices)] if plan.refining else [],
+        nodes=owned_nodes(estimate, plan, tile) if plan.refining else [],
+    )
+
+
+def owned_nodes(estimate: Estimate, plan: Plan, tile: Box) -> list[Piece]:
+    """Return the nodes of an estimate's flow that are nearest to a tile."""
+    nodes, spacing = estimate.camera.motion.nodes, estimate.camera.motion.spacing
+    if nodes is None:
+        return []
+    return [_owned(plan, tile, frame, np.zeros(2, int), spacing, nodes[frame]) for frame in plan.camera.frames]
+
+
+def _pixels(estimate: Estimate, job: Job, part: tuple[slice, slice]) -> list[Array]:
+    if not (job.uncertainty or job.samples):
+        return [finished_image(estimate, job.plan, part)]
+    image, posterior = finished_image(estimate, job.plan), Uncertainty(estimate, job.plan)
+    deviations = [posterior.std(image)[part]] if job.uncertainty else []
+    return [image[part], *deviations, *(posterior.sample(index)[part] for index in range(job.samples))]
+
+
+def _trusted(burst: Burst, plan: Plan, weighed: Weighed, box: Box) -> Array:
+    """Count, in a sample of each view's pixels within a box, those that kept their weight and those usable."""
+    step = max(int(np.sqrt(weighed.weights[0].size) / 50), 2) | 1
+    camera, masks, some = plan.camera, weighed.batch.views.weights, np.s_[:, ::step, ::step]
+    within = weighed.sampler.every(step).within(np.column_stack([box.corner, box.stop]).ravel() - 0.5, burst.module)
+    usual = burst.module.asarray((camera.sigma / camera.noise.sigmas[weighed.batch.frames, None, None]) ** 2)
+    usual = usual if masks is None else usual * masks[some]
+    usable = within & (usual > 0)
+    kept = usable & (weighed.weights[some] >= usual / 4)
+    return np.stack([to_module(each.sum(axis=(1, 2))) for each in (kept, usable)], axis=1)
+
+
+def _owned(plan: Plan, tile: Box, frame: int, origin: Array, spacing: int, values: Array) -> Piece:
+    """Return the points of a frame's grid that are nearest to a tile."""
+    grid, places = plan.grid, np.indices(values.shape[-2:]).reshape(2, -1).T
+    points = transform(grid.placement @ plan.camera.motion.matrices[frame], origin + places * float(spacing))
+    points = np.clip(points + 0.5, 0, np.subtract(grid.image_shape, 0.5))
+    rows, columns = places[((points >= tile.corner) & (points < tile.stop)).all(axis=1)].T
+    return Piece((frame, ..., origin[0] + rows, origin[1] + columns), values[..., rows, columns].T)
