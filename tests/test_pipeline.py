@@ -81,12 +81,20 @@ def test_photon_noise_is_noticed():
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"prior": "none"}, {"prior": "btv", "loss": "l1"}, {"motion": "dense"}], ids=str
+    ("options", "kept"),
+    [
+        *((options, {}) for options in ({}, {"prior": "none"}, {"prior": "btv", "loss": "l1"}, {"tuning": "evidence"})),
+        *((options, {}) for options in ({"motion": "dense"}, {"registration": "blocks"})),
+        *(({}, kept) for kept in ({"reference": "mean"}, {"reference": 4, "sharpest": 6}, {"bayer": "RGGB"})),
+        ({"motion": "dense"}, {"tile": 64}),
+    ],
+    ids=str,
 )
-def test_what_was_chosen_can_be_passed_back_in(burst, options):
-    first = super_resolve(burst.frames, 2, **options)
-    again = super_resolve(burst.frames, 2, motion=first.motion, lighting=first.lighting, **first.settings)
-    assert rms(again.image - first.image) < 0.15 * rms(first.image - burst.truth)
+def test_what_was_chosen_repeats_the_run(colour_burst, options, kept):
+    frames = dense.mosaic(colour_burst.frames, kept["bayer"]) if "bayer" in kept else colour_burst.frames
+    first = super_resolve(frames, 2, **options, **kept)
+    again = super_resolve(frames, 2, motion=first.motion, lighting=first.lighting, **first.settings, **kept)
+    assert_allclose(again.image, first.image, atol=0.01)
     assert_array_equal(again.motion.matrices, first.motion.matrices)
     assert_allclose(again.lighting.offsets, first.lighting.offsets, atol=1e-9)
     assert (again.settings["psf"], again.settings["prior"]) == (first.settings["psf"], first.settings["prior"])

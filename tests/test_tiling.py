@@ -54,9 +54,9 @@ def test_tiles_give_the_whole_solve(burst, colour_burst, options):
     tiled, whole = (super_resolve(frames, **{"scale": 2, "tile": tile} | options) for tile in (70, None))
     assert tiled.tiles >= 4
     assert whole.tiles == 1
-    # These tiles choose their own steps or refine their own motion, and so differ a little at strong edges.
-    own = options.keys() & {"motion", "registration"} or options.get("solver", "steepest") != "steepest"
-    assert_seamless(tiled.image, whole.image, 6 if own else 1.5)
+    # These tiles choose their own steps, and so differ a little at strong edges.
+    own = options.get("solver", "steepest") != "steepest"
+    assert_seamless(tiled.image, whole.image, 3 if own else 1.5)
 
 
 def test_colour_masks_outliers_and_a_start_across_the_seams(colour_burst):

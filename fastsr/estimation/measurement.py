@@ -8,7 +8,7 @@ from fastsr.core.arrays import Array
 from fastsr.estimation.bayes.spectrum import likeliest_width
 from fastsr.estimation.noise import ModelError
 from fastsr.estimation.patches import cut_out, probe_patches, survey_patches
-from fastsr.estimation.scene import Statistics, inspect
+from fastsr.estimation.scene import Statistics, colours, inspect
 from fastsr.estimation.survey import survey
 from fastsr.model.burst import Burst
 from fastsr.model.camera import Camera
@@ -48,18 +48,15 @@ class Measurement:
     blur: float | None = None
     """The sigma, in frame pixels, of the camera's and the scene's blur together, if the PSF is open."""
     probe: Probe | None = None
-    image: Array | None = None
-    """The first reconstruction, if the patches are the whole image."""
 
 
 def measure(burst: Burst, alignment: Alignment, request: Request) -> Measurement:
     """Refine the motion and the lighting against a reconstruction of a few patches, and measure what is left."""
     grid, memory, patches = request.grid, request.memory, survey_patches(request.grid, alignment.thumbnail)
     camera = _first_camera(alignment, request)
-    given_noise = camera.sigma if request.noise else None
-    statistics = inspect(Region(burst, grid, patches, camera, memory), camera, given_noise)
+    statistics = inspect(Region(burst, grid, patches, camera, memory), camera)
     camera = replace(camera, noise=request.noise or Noise(np.full(burst.count, statistics.noise)))
-    if request.lighting or _shading_matters(alignment, statistics):
+    if request.lighting or _shading_matters(alignment, statistics, camera.sigma):
         camera = replace(camera, lighting=alignment.lighting)
     if len(camera.frames) == 1:
         return Measurement(camera, statistics, patches)
@@ -73,12 +70,12 @@ def measure(burst: Burst, alignment: Alignment, request: Request) -> Measurement
     estimate, image, small = found.estimate, found.estimate.image(), probe_patches(grid, alignment.thumbnail, patches)
     return Measurement(
         camera=estimate.camera,
-        statistics=statistics,
+        # The image may depend on nothing but the final camera, or passing that back in would not repeat the run.
+        statistics=replace(statistics, colours=colours(estimate.region, estimate.camera)),
         patches=patches,
         model_error=found.model_error,
         blur=None if request.psfs else likeliest_width(estimate, found.folds),
         probe=Probe(small, cut_out(image, estimate.region, small)),
-        image=estimate.region.crop(image) if patches.shape == grid.image_shape else None,
     )
 
 
@@ -94,9 +91,9 @@ def _first_camera(alignment: Alignment, request: Request) -> Camera:
     )
 
 
-def _shading_matters(alignment: Alignment, statistics: Statistics) -> bool:
+def _shading_matters(alignment: Alignment, statistics: Statistics, noise: float) -> bool:
     """Return whether the shading is a fair part of the noise. The wings of bright stars would pass for some."""
     shading, others = alignment.lighting.shading, alignment.frames[alignment.frames != alignment.reference]
     if shading is None or statistics.dark_ground:
         return False
-    return bool(np.median(np.abs(shading[others])) > _FAINT_SHADING * statistics.noise)
+    return bool(np.median(np.abs(shading[others])) > _FAINT_SHADING * noise)

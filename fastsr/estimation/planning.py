@@ -9,12 +9,12 @@ from fastsr.estimation.measurement import Measurement
 from fastsr.estimation.settings import Settings, choose_settings
 from fastsr.losses import L1, Robust
 from fastsr.model.burst import Burst
-from fastsr.model.motion import Motion
-from fastsr.model.motion.models import Blocks
 from fastsr.priors import HuberBlend, Learned
 from fastsr.request import Request
 from fastsr.solve.plan import Decision, Plan
 from fastsr.solvers import ConjugateGradient, Solver
+
+_FLOW_ROUNDS = 2
 
 
 def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
@@ -24,9 +24,8 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
     # These priors aim at the best picture, and the others at the minimum of their formula.
     pictorial = isinstance(settings.prior, HuberBlend | Learned)
     automatic = solver.maxiter is None and isinstance(solver, ConjugateGradient)
-    usual = automatic and pictorial and solver.rounds is None and isinstance(request.loss, Robust)
-    faithful = measurement.model_error.size < 3 * camera.sigma
-    warm = usual and faithful and request.start is None and measurement.image is not None
+    estimated = isinstance(request.motion, str)
+    joint = estimated and solver.rounds is not None and (camera.motion.dense or request.registration != "landmarks")
     plan = Plan(
         grid=request.grid,
         camera=camera,
@@ -35,10 +34,11 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
         prior=settings.prior,
         loss=request.loss,
         solver=solver,
-        steps=_steps(solver, request, camera.motion, warm=warm, pictorial=pictorial),
-        start=measurement.image if warm else request.start,
-        warm=warm,
-        refining=_refining(request, camera.motion),
+        steps=_steps(solver, request, pictorial=pictorial),
+        start=request.start,
+        flow_rounds=_FLOW_ROUNDS if estimated and camera.motion.dense and not joint else 0,
+        joint=joint,
+        blocks=request.blocks,
         rehearsal=measurement.patches if automatic else None,
         motion_error=camera.noise.misalignment if request.marginalize is True else float(request.marginalize),
         remove_rings=statistics.dark_ground and pictorial,
@@ -48,23 +48,15 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
     return replace(plan, decisions=tuple(_decisions(plan, burst, settings, request)))
 
 
-def _steps(solver: Solver, request: Request, motion: Motion, *, warm: bool, pictorial: bool) -> tuple[int, ...]:
+def _steps(solver: Solver, request: Request, *, pictorial: bool) -> tuple[int, ...]:
     """Return the steps of each round. Early rounds only prepare weights and motion, so the last has most."""
-    rounds = solver.rounds or (
-        5 if isinstance(request.loss, L1) else 1 + isinstance(request.loss, Robust) + motion.dense - warm
-    )
+    rounds = solver.rounds or (5 if isinstance(request.loss, L1) else 1 + isinstance(request.loss, Robust))
     # An image that the user gave may be far off, and under L1 each round has to undo what wild pixels pulled in.
     factor = 3 if isinstance(request.start, np.ndarray) or isinstance(request.loss, L1) else 1 if pictorial else 2
-    total = solver.maxiter or (solver.usual_steps + 2 * (min(rounds, 5) - 1) + 5 * motion.dense) * factor
+    total = solver.maxiter or (solver.usual_steps + 2 * (min(rounds, 5) - 1)) * factor
     rounds = min(rounds, total)
     early = max(round(total / (rounds + 1.5)), 1) if total > 2 * rounds + 4 else 1
     return (*[early] * (rounds - 1), total - early * (rounds - 1))
-
-
-def _refining(request: Request, motion: Motion) -> Blocks | str | None:
-    """Return what improves the motion between rounds. The survey settled matrices, unless rounds were asked for."""
-    asked = request.solver.rounds and request.registration != "landmarks"
-    return request.blocks or (motion.model if isinstance(request.motion, str) and (motion.dense or asked) else None)
 
 
 def _decisions(plan: Plan, burst: Burst, settings: Settings, request: Request) -> Iterator[Decision]:

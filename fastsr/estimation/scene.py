@@ -53,15 +53,15 @@ def scene_for_priors(
     )
 
 
-def inspect(region: Region, camera: Camera, noise: float | None) -> Statistics:
-    """Look at the reference, or at three frames if there is none. `noise` is the user's, if it is given."""
+def inspect(region: Region, camera: Camera) -> Statistics:
+    """Look at the reference, or at three frames if there is none."""
     pitch = region.burst.pitch
     frames = camera.frames[:3] if camera.reference is None else np.array([camera.reference])
     views = next(region.batches(frames, camera.motion)).views
     still = phase_spread(phases(camera.motion.select(camera.frames), region.grid, pitch)) < STILL
     smooth = smooth_area_noise(views, pitch)
     floor = noise_floor(views, smooth, still=still)
-    noise = noise or max(smooth, floor)
+    noise = max(smooth, floor)
     dark_ground = _has_dark_ground(views, pitch, noise)
     return Statistics(noise, floor, _detail(views, pitch), colours(region, camera), dark_ground, still)
 

@@ -14,6 +14,7 @@ from fastsr.core.devices import module_of, on_device, to_module
 STRIP = 1 << 22
 """How many pixels of a frame are read at once, where all of it is needed."""
 
+_GOLDEN = (5**0.5 - 1) / 2
 _WEIGHED_FRAMES = 7  # whose masks tell what a full weight is
 
 
@@ -118,7 +119,8 @@ class Stack:
             module, columns = module_of(values), values.shape[1]
             if weights is None or weights.any():
                 places = module.arange(len(values) * columns) if weights is None else np.flatnonzero(weights > 0)
-                places = places[:: len(places) // count | 1]
+                if len(places) > count:  # even steps would fall in with a periodic pattern, and golden ones never do
+                    places = places[(np.sort(module.arange(count) * _GOLDEN % 1) * len(places)).astype(int)]
                 rows, right = places // columns, places % columns
                 left = right - (right > 0)
                 left = left if weights is None else np.where(weights[rows, left] > 0, left, right)

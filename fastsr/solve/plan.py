@@ -41,10 +41,12 @@ class Plan:
     """The most steps of the solver in each round."""
     start: Array | str | None
     """A normalised (plane, row, col) image, ``"bilinear"``, or None for the median of a few frames."""
-    warm: bool
-    """Whether the start is a reconstruction already."""
-    refining: Blocks | str | None
-    """What improves the motion between rounds: a block search, ``"dense"``, a parametric model, or nothing."""
+    flow_rounds: int
+    """The rounds that settle dense motion over the whole output, before the image is solved."""
+    joint: bool
+    """Whether the motion is refined between the rounds of the image too."""
+    blocks: Blocks | None
+    """The search that refines the flow, in place of Gauss-Newton steps."""
     rehearsal: Patches | None
     """Where the step lengths are found that all tiles replay, so that they agree at their seams."""
     motion_error: float

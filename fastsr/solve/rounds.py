@@ -10,7 +10,6 @@ import numpy as np
 from fastsr.core.arrays import Array
 from fastsr.core.devices import to_module
 from fastsr.core.grid import Box
-from fastsr.model.motion.models import Blocks
 from fastsr.solve.basis import Basis
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.interpolation import first_image
@@ -21,10 +20,11 @@ from fastsr.solve.refinement import compare, refined_flow, refined_matrices
 from fastsr.solve.region import Region
 from fastsr.solve.rings import without_rings
 from fastsr.solve.weights import Weighed, fold_frames
-from fastsr.solvers import Step
+from fastsr.solvers import ConjugateGradient, Step
 from fastsr.solvers.minimize import Status, minimize
 
 _DENSER = 1.3  # times the density of samples that step lengths were found for, beyond which they would overshoot
+_ROUGH = ConjugateGradient(maxiter=4)
 
 
 class Recording(NamedTuple):
@@ -63,7 +63,7 @@ def solve_region(
         return bool(after_step and after_step(estimate.solved(variable), costs))
 
     for round_, count in enumerate(plan.steps):
-        estimate = _with_refined_motion(estimate, plan)
+        estimate = _with_refined_motion(estimate, plan) if plan.joint else estimate
         folds, constant = fold_frames(estimate, plan.loss, watch)
         problem = Objective(estimate, folds, plan.prior).problem(partial(frame_gradients, estimate, plan.loss))
         density = sum(fold.densest(4 * estimate.scale.prod()) for fold in folds) if plan.rehearsal else 0.0
@@ -80,6 +80,15 @@ def solve_region(
     return Solution(estimate, costs, found.status, recordings)
 
 
+def settle_flow(plan: Plan, region: Region) -> Estimate:
+    """Alternate between a rough image of a region and its flow."""
+    estimate = _start(plan, region)
+    for _ in range(plan.flow_rounds):
+        problem = Objective(estimate, fold_frames(estimate, plan.loss).folds, plan.prior).problem()
+        estimate = _with_refined_motion(estimate.solved(minimize(problem, estimate.variable, _ROUGH).x), plan)
+    return estimate
+
+
 def _start(plan: Plan, region: Region) -> Estimate:
     camera = plan.camera
     if isinstance(plan.start, np.ndarray):
@@ -90,17 +99,16 @@ def _start(plan: Plan, region: Region) -> Estimate:
     else:
         image = first_image(region, camera, camera.frames)
     basis = Basis.of(plan.colours, plan.prior, region.burst.dtype)
-    return Estimate.of(region, camera, basis, image, interpolated=not plan.warm)
+    return Estimate.of(region, camera, basis, image, interpolated=True)
 
 
 def _with_refined_motion(estimate: Estimate, plan: Plan) -> Estimate:
     """Return the estimate with its motion improved. Only a block search can do that against the start it was given."""
-    blocks = plan.refining if isinstance(plan.refining, Blocks) else None
-    if not plan.refining or (estimate.interpolated and not (blocks and plan.start is not None)):
+    if estimate.interpolated and not (plan.blocks and plan.start is not None):
         return estimate
-    if estimate.camera.motion.dense:
-        return replace(estimate, camera=refined_flow(compare(estimate), blocks))
-    return replace(estimate, camera=refined_matrices(compare(estimate), str(plan.refining), False, 0.0))
+    motion, seen = estimate.camera.motion, compare(estimate)
+    camera = refined_flow(seen, plan.blocks) if motion.dense else refined_matrices(seen, motion.model, False, 0.0)
+    return replace(estimate, camera=camera)
 
 
 def finished_image(estimate: Estimate, plan: Plan, part: tuple[slice, slice] = np.s_[:, :]) -> Array:

@@ -15,7 +15,7 @@ from fastsr.model.burst import Burst
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.plan import Plan
 from fastsr.solve.region import Patches, Region
-from fastsr.solve.rounds import Recording, finished_image, solve_region
+from fastsr.solve.rounds import Recording, finished_image, settle_flow, solve_region
 from fastsr.solve.weights import Weighed
 from fastsr.solvers.minimize import Status
 from fastsr.tiling.tiles import with_halo
@@ -91,12 +91,19 @@ def solve_tile(
         report=Report(costs, status, trusted),
         pixels=dict(enumerate(_pixels(estimate, job, tile.slices(box.corner)))),
         weights=list(weights.values()),
-        matrices=[Piece(..., motion.matrices)] if plan.refining else [],
-        nodes=owned_nodes(estimate, plan, tile) if plan.refining else [],
+        matrices=[Piece(..., motion.matrices)] if plan.joint else [],
+        nodes=_owned_nodes(estimate, plan, tile) if plan.joint else [],
     )
 
 
-def owned_nodes(estimate: Estimate, plan: Plan, tile: Box) -> list[Piece]:
+def settle_tile(burst: Burst, job: Job, tile: Box) -> Solved:
+    """Settle the flow of a tile. That gives nodes, and nothing else."""
+    plan = job.plan
+    estimate = settle_flow(plan, Region(burst, plan.grid, Patches.of(with_halo(tile, plan)), plan.camera, job.memory))
+    return Solved(Report([], "maxiter", np.zeros((burst.count, 2))), {}, [], [], _owned_nodes(estimate, plan, tile))
+
+
+def _owned_nodes(estimate: Estimate, plan: Plan, tile: Box) -> list[Piece]:
     """Return the nodes of an estimate's flow that are nearest to a tile."""
     nodes, spacing = estimate.camera.motion.nodes, estimate.camera.motion.spacing
     if nodes is None:

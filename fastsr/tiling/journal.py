@@ -26,7 +26,17 @@ _log = logging.getLogger(__name__)
 def fingerprint(burst: Burst, plan: Plan) -> dict[str, int]:
     """Return checksums of the frames and of the settings."""
     camera, prior = plan.camera, (type(plan.prior).__name__, getattr(plan.prior, "__dict__", None))
-    solving = plan.grid, prior, plan.loss, plan.solver, plan.steps, plan.refining, plan.motion_error
+    solving = (
+        plan.grid,
+        prior,
+        plan.loss,
+        plan.solver,
+        plan.steps,
+        plan.flow_rounds,
+        plan.joint,
+        plan.blocks,
+        plan.motion_error,
+    )
     total = zlib.crc32(repr((solving, camera.psfs, camera.reference, camera.noise, burst.dtype, burst.mosaic)).encode())
     motion, lighting = camera.motion, camera.lighting
     arrays = motion.matrices, motion.nodes, lighting.table, lighting.shading, camera.noise.sigmas, camera.frames

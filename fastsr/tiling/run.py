@@ -19,8 +19,10 @@ from fastsr.solvers.minimize import Status
 from fastsr.tiling import journal
 from fastsr.tiling.delivery import Cancelled, Delivery, State, memory_for_views
 from fastsr.tiling.executors import Local, written
-from fastsr.tiling.job import Job, Piece, Report, Solved, rehearse, solve_tile
+from fastsr.tiling.job import Job, Piece, Report, Solved, rehearse, settle_tile, solve_tile
 from fastsr.tiling.tiles import bytes_per_pixel, halo, split, tile_side
+
+_SHARING = 4  # the most tiles among which the memory for views is divided
 
 _log = logging.getLogger(__name__)
 
@@ -39,9 +41,11 @@ class Outcome:
 
 def solve_tiles(burst: Burst, plan: Plan, delivery: Delivery) -> Outcome:
     """Log the plan, and fill the arrays of the delivery."""
-    tiles = _tiles(burst, plan, delivery)
-    for decision in (*plan.decisions, _tiling(tiles, delivery)):
+    for decision in plan.decisions:
         _log.info("%s", decision)
+    plan = _with_settled_flow(burst, plan, delivery) if plan.flow_rounds else plan
+    tiles = _tiles(burst, plan, delivery)
+    _log.info("%s", _tiling(tiles, delivery))
     job, room = _job(burst, plan, delivery, tiles)
     reports = _resumed(burst, job, delivery, tiles)
     if len(tiles) == 1 and isinstance(delivery.executor, Local) and not delivery.image.journal:
@@ -59,6 +63,24 @@ def solve_tiles(burst: Burst, plan: Plan, delivery: Delivery) -> Outcome:
                 _fill(array, pieces)
     # Sums are taken in a fixed order, whichever tile was finished first.
     return _outcome([reports[tile] for tile in tiles], replace(motion, matrices=matrices, nodes=nodes), weights)
+
+
+def _with_settled_flow(burst: Burst, plan: Plan, delivery: Delivery) -> Plan:
+    """Return the plan with its flow refined all over. The image's tiles then share one motion, and have thin halos."""
+    for_views, motion = memory_for_views(delivery.memory), plan.camera.motion
+    tiles = split(plan.grid.image_shape, tile_side(burst, plan, delivery.memory - for_views, prefer_whole=False), None)
+    room, nodes = _room(burst, plan, delivery.memory - for_views, tiles), np.array(motion.nodes)
+    job = Job(plan, (), for_views / min(room, len(tiles), _SHARING))
+    with closing(delivery.executor.solve(settle_tile, burst, job, tiles, (), room)) as settling:
+        for _, solved in settling:
+            _fill(nodes, solved.nodes)
+    return replace(plan, camera=replace(plan.camera, motion=replace(motion, nodes=nodes)), flow_rounds=0)
+
+
+def _room(burst: Burst, plan: Plan, memory: float, tiles: list[Box]) -> int:
+    """Return how many tiles fit in the memory at once."""
+    need = max(np.prod(np.add(tile.shape, 2 * halo(plan))) for tile in tiles) * bytes_per_pixel(burst, plan)
+    return max(int(memory // need), 1) if burst.device == "cpu" else 1
 
 
 def _tiles(burst: Burst, plan: Plan, delivery: Delivery) -> list[Box]:
@@ -89,14 +111,12 @@ def _job(burst: Burst, plan: Plan, delivery: Delivery, tiles: list[Box]) -> tupl
         fits = plan.rehearsal.shape == plan.grid.image_shape or isinstance(plan.start, str)
         replay = delivery.executor.call(rehearse, burst, plan if fits else replace(plan, start=None), for_views)
     if len(tiles) > 1 and not plan.camera.motion.dense:
-        plan = replace(plan, refining=None)  # one tile does not see enough to fit a matrix
+        plan = replace(plan, joint=False)  # one tile does not see enough to fit a matrix
 
-    need = max(np.prod(np.add(tile.shape, 2 * halo(plan))) for tile in tiles) * bytes_per_pixel(burst, plan)
     # The posterior takes about twice as much. Smaller tiles would make room for it, but change the image.
-    need *= min(len(delivery.sinks), 2)
-    room = max(int((delivery.memory - for_views) // need), 1) if burst.device == "cpu" else 1
+    room = _room(burst, plan, (delivery.memory - for_views) / min(len(delivery.sinks), 2), tiles)
     samples = 0 if delivery.samples is None else len(delivery.samples)
-    memory = for_views / min(room, len(tiles), 4)
+    memory = for_views / min(room, len(tiles), _SHARING)
     return Job(plan, replay, memory, delivery.keep_weights, delivery.std is not None, samples), room
 
 
