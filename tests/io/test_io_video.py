@@ -1,3 +1,5 @@
+import os
+import shutil
 import struct
 from fractions import Fraction
 from pathlib import Path
@@ -19,7 +21,9 @@ def drifting(count=40, height=48, width=64):
 def encode(path, frames, codec, layout="yuv420p", rotation=0, **container_options):
     with av.open(path, "w", options=container_options) as container:
         stream = container.add_stream(codec, rate=8, options={"g": "9", "bf": "2"} if layout == "yuv420p" else {})
-        stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], layout
+        context = stream.codec_context
+        context.height, context.width, context.pix_fmt = *frames.shape[1:3], layout
+        container.metadata["title"] = stream.metadata["title"] = "Gruesse"
         if rotation:
             stream.set_display_rotation(rotation)
         for frame in frames:
@@ -106,6 +110,7 @@ def test_mp4_round_trip(size, channels):
     assert np.abs(error).mean() < 3
     assert np.abs(error.mean(axis=(0, 1, 2))).max() < 1.5
     assert (footage.metadata.frame_rate, footage.metadata.pixel_aspect) == (Fraction(30000, 1001), Fraction(4, 3))
+    assert type(footage.metadata.frame_rate) is type(footage.metadata.pixel_aspect) is Fraction
 
 
 def test_mp4_keeps_flat_colours():
@@ -131,3 +136,53 @@ def test_failed_videos_leave_nothing(grey):
     with pytest.raises(io.FileError, match="not a video"):
         io.write_video("out.png", grey)
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("name", ["clip.avi", "clip.mkv"])
+def test_tags_need_not_be_utf8(name, colour, assert_reads):
+    encode(name, colour, "ffv1", "bgr0")
+    content = Path(name).read_bytes()
+    assert b"Gruesse" in content
+    Path(name).write_bytes(content.replace(b"Gruesse", "Grüße!!".encode("latin-1")))
+    assert_reads(name, colour)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [("a.webm", "libvpx"), ("a.mpg", "mpeg2video"), ("a.mts", "libx264"), ("a.wmv", "wmv2"), ("a.m4v", "libx264")],
+)
+def test_the_documented_containers_open_under_any_video_name(name, codec):
+    with av.open(name, "w") as container:
+        stream = container.add_stream(codec, rate=25)
+        stream.codec_context.height, stream.codec_context.width = 48, 64
+        for frame in drifting(12):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
+        container.mux(stream.encode())
+    for path in (name, shutil.copy(name, "misnamed.avi")):
+        assert np.abs(io.read(path).frames - drifting(12).astype(float)).mean() < 6
+
+
+@pytest.mark.parametrize("suffix", ["avi", "mp4", "mkv", "ser"])
+@pytest.mark.parametrize(
+    "playlist",
+    [
+        "ffconcat version 1.0\nfile other.mts\n",
+        "#EXTM3U\n#EXT-X-TARGETDURATION:5\n#EXTINF:5,\nother.mts\n#EXT-X-ENDLIST\n",
+    ],
+    ids=["concat", "HLS"],
+)
+def test_playlists_are_refused(suffix, playlist):
+    encode("other.mts", drifting(), "libx264")
+    Path(f"list.{suffix}").write_text(playlist)
+    with pytest.raises(io.FileError, match=f"list.{suffix}: cannot be decoded"):
+        io.read(f"list.{suffix}")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs colons in names")
+@pytest.mark.parametrize("name", ["concat:other.mkv", "file:other.mkv", "other%d.mkv", "12:30 #1?.mkv"])
+def test_a_name_is_only_a_name(name, grey, assert_reads):
+    for other in ("other.mkv", "other1.mkv"):
+        io.write_video(other, grey[:2])
+    io.write_video(name, grey)
+    assert_reads(name, grey)
+    assert_reads("other.mkv", grey[:2])

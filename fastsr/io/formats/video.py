@@ -4,6 +4,7 @@ import bisect
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,10 @@ from fastsr.io.metadata import MARKER, Array, Metadata
 # By default the converter repeats chroma samples and rounds coarsely, which shifts colours against the detail.
 ACCURATE = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 _ORIENTATION_OF_ANGLE = {90: 8, 180: 3, 270: 6}  # anticlockwise
+# FFmpeg goes by content, not by name, and some of its formats are playlists that open other files.
+_ALLOWED = {"format_whitelist": "asf,avi,m4v,matroska,mov,mpeg,mpegts,mpegvideo,ser", "protocol_whitelist": "file"}
+# PyAV 18, the last for Python 3.11, needs this keyword to open a file whose tags are not UTF-8. PyAV 19 refuses it.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 
 
 @dataclass(frozen=True)
@@ -29,11 +34,14 @@ class _Timeline:
 
 
 def _open(path: Path) -> tuple[Any, Any]:
-    container = av.open(str(path), metadata_errors="replace")
+    container = av.open(f"file:{path}", container_options=_ALLOWED, **_ANY_TAGS)
     if not container.streams.video:
         container.close()
         raise FileError(f"{path}: holds no video")
     stream = container.streams.video[0]
+    if stream.codec_context is None:
+        container.close()
+        raise FileError(f"{path}: its video is damaged, or in a codec that FFmpeg lacks")
     stream.codec_context.thread_count = 1  # a forked child would wait for ever on the decoder's threads
     return container, stream
 
@@ -55,18 +63,22 @@ def describe(path: Path, request: Request) -> Clip:
         target = name if name.startswith(("gray", "bayer")) else "rgb48le" if deep else "rgb24"
         pixels = _pixels(first, target, VideoReformatter())
         orientation = _ORIENTATION_OF_ANGLE.get(round(first.rotation) % 360, 1)
-        aspect = stream.sample_aspect_ratio or None
+        rate, aspect = _fraction(stream.average_rate or stream.guessed_rate), _fraction(stream.sample_aspect_ratio)
         return Clip(
             path,
             count,
             pixels.shape,
-            Metadata(pixels.dtype, frame_rate=stream.average_rate or stream.guessed_rate, pixel_aspect=aspect),
+            Metadata(pixels.dtype, frame_rate=rate, pixel_aspect=aspect),
             partial(_Decoder, path, target, timeline),
             orientation=orientation,
             bayer=name[6:10].upper() if name.startswith("bayer") else None,
             may_be_grey=True,
             marked=MARKER in (container.metadata.get("comment"), container.metadata.get("COMMENT")),
         )
+
+
+def _fraction(ratio: Any) -> Fraction | None:
+    return Fraction(ratio.numerator, ratio.denominator) if ratio else None
 
 
 def _survey(path: Path, container: Any, stream: Any) -> _Timeline:

@@ -28,17 +28,18 @@ def save(path: Path, images: Iterable[Array], metadata: Metadata) -> None:
         {} if lossless else {"dst_colorspace": Colorspace.ITU709, "dst_color_range": ColorRange.MPEG}
     )
     reformatter = VideoReformatter()
-    with av.open(str(path), "w") as container:
+    with av.open(f"file:{path}", "w") as container:
         container.metadata["comment"] = MARKER
         stream: Any = None
         for number, pixels in enumerate(images):
             stream = stream or _add_stream(container, pixels, metadata, lossless=lossless)
             frame = av.VideoFrame.from_ndarray(pixels, format=_LAYOUTS[pixels.ndim, pixels.itemsize][0])
             frame.color_range = ColorRange.JPEG
+            stored = stream.codec_context.pix_fmt
             if lossless and pixels.ndim == 3:
-                frame = reformatter.reformat(frame, format=stream.pix_fmt)  # only reorders the samples
+                frame = reformatter.reformat(frame, format=stored)  # only reorders the samples
             elif not lossless:
-                frame = reformatter.reformat(frame, format=stream.pix_fmt, interpolation=ACCURATE, **colour)
+                frame = reformatter.reformat(frame, format=stored, interpolation=ACCURATE, **colour)
             frame.pts = number
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
@@ -49,13 +50,14 @@ def _add_stream(container: Any, pixels: Array, metadata: Metadata, *, lossless: 
     # A short look-ahead keeps the encoder's memory to a few frames.
     options = {} if lossless else {"crf": "15", "preset": "fast", "rc-lookahead": "5"}
     stream = container.add_stream("ffv1" if lossless else "libx264", rate=rate, options=options)
-    stream.height, stream.width = pixels.shape[:2]
+    codec = stream.codec_context
+    codec.height, codec.width = pixels.shape[:2]
     if metadata.pixel_aspect:
-        stream.codec_context.sample_aspect_ratio = metadata.pixel_aspect
+        codec.sample_aspect_ratio = metadata.pixel_aspect
     if lossless:
-        stream.pix_fmt = _LAYOUTS[pixels.ndim, pixels.itemsize][1]
+        codec.pix_fmt = _LAYOUTS[pixels.ndim, pixels.itemsize][1]
     else:
         # Halved chroma, which all players take, exists only for even sizes.
-        stream.pix_fmt = "yuv444p" if stream.height % 2 or stream.width % 2 else "yuv420p"
-        stream.codec_context.colorspace, stream.codec_context.color_range = Colorspace.ITU709, ColorRange.MPEG
+        codec.pix_fmt = "yuv444p" if codec.height % 2 or codec.width % 2 else "yuv420p"
+        codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
     return stream
