@@ -33,10 +33,23 @@ def test_planar(options, colour, assert_reads):
     assert_reads("stack.tif", colour)
 
 
-@pytest.mark.parametrize("options", [{"photometric": "minisblack"}, {"imagej": True}], ids=str)
-def test_three_grey_frames_are_not_colour(options, grey, assert_reads):
-    tifffile.imwrite("stack.tif", grey[:3], **options)
-    assert_reads("stack.tif", grey[:3])
+@pytest.mark.parametrize("count", [2, 3, 4])
+@pytest.mark.parametrize(
+    "options",
+    [{"photometric": "minisblack"}, {"imagej": True}, {"imagej": True, "metadata": {"mode": "composite"}}],
+    ids=str,
+)
+def test_a_few_grey_frames_are_not_colour(options, count, grey, assert_reads):
+    tifffile.imwrite("stack.tif", grey[:count], **options)
+    assert_reads("stack.tif", grey[:count])
+
+
+@pytest.mark.parametrize(
+    "chosen", [{"mode": "color"}, {"ImageJ": "1.54f"}, {"LUTs": [np.zeros((3, 256), np.uint8)] * 3}]
+)
+def test_channels_that_were_given_colours_are_one_frame(chosen, colour, assert_reads):
+    tifffile.imwrite("cell.tif", colour[0].transpose(2, 0, 1), imagej=True, metadata={"mode": "composite"} | chosen)
+    assert_reads("cell.tif", colour[:1])
 
 
 def test_appended_pages(grey, assert_reads):

@@ -90,10 +90,15 @@ def _letters(file: Any, series: Any, request: Request) -> str | None:
         return guess(series.shape, alone=True)
     if request.alone and series.axes in ("CYX", "CYXS"):
         # Writers label a plain stack's pages as channels unless told otherwise.
-        plain = file.is_imagej and file.imagej_metadata.get("mode") not in ("composite", "color")
-        if plain or series.shape[0] > MOST_COLOURS:
+        if (file.is_imagej and not _has_colours(file.imagej_metadata)) or series.shape[0] > MOST_COLOURS:
             return "TYXC"[: series.ndim]
     return from_labels(series.shape, series.axes)
+
+
+def _has_colours(imagej: dict[str, Any]) -> bool:
+    """Tell whether someone chose to show the channels in colour. tifffile, which signs as 1.11a, does so unasked."""
+    by_default = imagej.get("ImageJ") == "1.11a" and not imagej.keys() & {"LUTs", "Ranges"}
+    return imagej.get("mode") == "color" or (imagej.get("mode") == "composite" and not by_default)
 
 
 def _lookup_table(file: Any, page: Any) -> Array | None:
