@@ -57,8 +57,8 @@ def test_a_file_is_replaced_only_on_request_and_only_whole(path, monkeypatch):
     with pytest.raises(FileExistsError):
         DENSE.save(path)
 
-    def fill_the_disk(draft, **arrays):
-        draft.write_bytes(b"half")
+    def fill_the_disk(file, **arrays):
+        file.write(b"half")
         raise OSError("no space")
 
     monkeypatch.setattr(np, "savez_compressed", fill_the_disk)

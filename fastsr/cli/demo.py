@@ -12,7 +12,7 @@ from fastsr import io
 from fastsr.arrays import Array
 from fastsr.cli import values
 from fastsr.cli.restore import progress_bar
-from fastsr.io.destination import replacing
+from fastsr.core.files import replacing
 
 _SCALE, _FRAMES = 4, 24
 _TITLE = "fastsr demo"  # tells the pictures of earlier demos from anyone else's files
@@ -36,7 +36,8 @@ def run(options: Namespace) -> None:
     path = options.output or next(name for name in names if not name.exists() or _is_demo(name))
     if path.suffix.lower() != ".png":
         raise io.FileError(f"{path}: the demo's picture must end in .png")
-    target = io.check_output(path, overwrite=options.overwrite or _is_demo(path))
+    overwrite = options.overwrite or _is_demo(path)
+    io.check_output(path, overwrite=overwrite)
 
     print(f"Restoring {_FRAMES} simulated frames at scale {_SCALE}. The first run also compiles.", flush=True)
     burst = fastsr.simulate(fastsr.scenes.chart((480, 720)), _SCALE, _FRAMES)
@@ -50,7 +51,7 @@ def run(options: Namespace) -> None:
     text = PngImagePlugin.PngInfo()
     text.add_text("Software", io.MARKER)
     text.add_text("Title", _TITLE)
-    with replacing(target) as draft:
+    with replacing(path, overwrite=overwrite) as draft:
         _side_by_side(panels).save(draft, pnginfo=text, optimize=True)
     print(*panels, f"Wrote {path}.", sep="\n")
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fastsr import Result, io
-from fastsr.io.destination import check_place, replacing
+from fastsr.core.files import replacing
+from fastsr.io.destination import check_place
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -65,5 +66,5 @@ def write_extras(options: Namespace, result: Result, figure: "Figure | None", pl
         }
         io.write(options.std, result.std, dtype="float32", overwrite=options.overwrite, **placement)
     if figure:
-        with replacing(io.check_output(options.report, overwrite=options.overwrite)) as draft:
+        with replacing(options.report, overwrite=options.overwrite) as draft:
             figure.savefig(draft, metadata={"Software": io.MARKER})

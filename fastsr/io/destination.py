@@ -1,12 +1,11 @@
-"""Whether an output may be written, and putting it in place all at once."""
+"""Whether an output may be written."""
 
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from numpy.typing import DTypeLike
 
+from fastsr.core.files import require_place
 from fastsr.io.clip import Request
 from fastsr.io.conversion import stored_dtype
 from fastsr.io.errors import FileError
@@ -74,16 +73,13 @@ def check_output(
 
 def check_place(path: Path, inputs: Sources, read: tuple[Path, ...], *, overwrite: bool) -> Path:
     """Do the part of `check_output` that holds for any kind of file; `read` are files known to be inputs."""
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"{path}: the folder {path.parent} does not exist")
     if path.exists():
         if _is_input(path, as_paths(inputs)) or any(_overlap(path, other) for other in read):
             raise FileError(f"{path}: is an input, and inputs are never overwritten")
         is_store = path.suffix.lower() == ".zarr" and any((path / name).exists() for name in _ZARR_FILES)
         if path.is_dir() and not is_store:
             raise IsADirectoryError(f"{path}: is a folder")
-        if not overwrite:
-            raise FileExistsError(f"{path}: already exists; set `overwrite` to replace it")
+    require_place(path, overwrite=overwrite)
     try:
         with tempfile.TemporaryFile(dir=path.parent):
             return path.absolute()
@@ -105,14 +101,3 @@ def _is_input(path: Path, sources: list[Path]) -> bool:
     except FileError:
         return True
     return any(_overlap(path, clip.path) for clip in clips)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a hidden path to write to, which takes the place of `path` only if the block succeeds."""
-    with tempfile.TemporaryDirectory(prefix=".fastsr-", dir=path.parent) as folder:
-        draft = Path(folder, "draft" + path.suffix)
-        yield draft
-        if path.is_dir():
-            path.rename(Path(folder, "old"))  # a folder cannot be renamed over another
-        draft.replace(path)

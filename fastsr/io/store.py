@@ -10,6 +10,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from fastsr.core.files import replacing
 from fastsr.io.conversion import Written
 from fastsr.io.destination import check_output
 from fastsr.io.errors import FileError
@@ -119,7 +120,7 @@ class Store:
             self.resumed = found == header and self.path.stat().st_size == size
         if not self.resumed:
             self.journal.unlink(missing_ok=True)  # first, so that it never vouches for tiles that are gone
-            with self.path.open("wb") as file:
+            with replacing(self.path, overwrite=True) as draft, draft.open("wb") as file:
                 file.write(header)
                 file.truncate(size)
 
@@ -170,6 +171,7 @@ def create(
     store._prepare()
     yield store
     check_output(target, overwrite=overwrite, metadata=metadata, dtype=dtype)  # a file may have appeared since
-    store.written = save(target, store, replace(placement, metadata=store.metadata or Metadata()), dtype)
+    placement = replace(placement, metadata=store.metadata or Metadata())
+    store.written = save(target, store, placement, dtype, overwrite=overwrite)
     store.journal.unlink(missing_ok=True)
     store.path.unlink()

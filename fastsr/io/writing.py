@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from fastsr.core.files import replacing
 from fastsr.io.conversion import Converted, Converter, Written, stored_dtype
-from fastsr.io.destination import check_output, replacing
+from fastsr.io.destination import check_output
 from fastsr.io.errors import FileError
 from fastsr.io.finding import PathLike
 from fastsr.io.formats import format_of, handler
@@ -63,7 +64,7 @@ def write(
     pixels = np.asarray(image)
     placement = place(path, metadata, scale, origin)
     target = check_output(path, overwrite=overwrite, metadata=metadata, dtype=dtype, shape=pixels.shape)
-    return save(target, pixels, placement, dtype)
+    return save(target, pixels, placement, dtype, overwrite=overwrite)
 
 
 def place(path: PathLike, metadata: Metadata | None, scale: float | Pair, origin: Pair) -> Placement:
@@ -77,10 +78,10 @@ def place(path: PathLike, metadata: Metadata | None, scale: float | Pair, origin
     return Placement(metadata or Metadata(), (down, across), (float(origin[0]), float(origin[1])))
 
 
-def save(path: Path, source: Any, placement: Placement, dtype: DTypeLike | None) -> Written:
+def save(path: Path, source: Any, placement: Placement, dtype: DTypeLike | None, *, overwrite: bool) -> Written:
     """Convert and write an array, or anything that is sliced like one, to a path that has been checked."""
     converter = _converter(path, source, placement.metadata, dtype)
-    with replacing(path) as draft:
+    with replacing(path, overwrite=overwrite) as draft:
         handler(path, writing=True).save(draft, Converted(source, _squeezed(source.shape), converter), placement)
         return converter.finish()
 
@@ -135,7 +136,7 @@ def write_video(
             raise FileError(f"{path}: image {number} is {pixels.shape}, but the first is {shape}")
         return converter(pixels.reshape(_squeezed(shape)))
 
-    with replacing(target) as draft:
+    with replacing(target, overwrite=overwrite) as draft:
         converted = itertools.starmap(convert, enumerate(itertools.chain([first], arrays)))
         handler(target, writing=True).save(draft, converted, metadata)
         return converter.finish()

@@ -1,13 +1,13 @@
 """The motion file: an npz archive of plain arrays, whose checksums reveal damage."""
 
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fastsr.arrays import Array
+from fastsr.core.files import replacing
 
 VERSION = 1
 
@@ -23,11 +23,6 @@ def save(
     overwrite: bool,
 ) -> None:
     """Write the fields of a `Motion` under exactly the given name."""
-    target = Path(path).expanduser()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"{target}: the folder {target.parent} does not exist")
-    if target.exists() and not overwrite:
-        raise FileExistsError(f"{target}: already exists; set `overwrite` to replace it")
     arrays: dict[str, Any] = {
         "fastsr_motion_version": VERSION,
         "matrices": matrices,
@@ -36,10 +31,8 @@ def save(
         "failed_frames": np.array(list(failures), np.int64),
         "failure_reasons": np.array(list(failures.values()), str),
     }
-    with tempfile.TemporaryDirectory(prefix=".fastsr-", dir=target.parent) as folder:
-        draft = Path(folder, "draft.npz")
-        np.savez_compressed(draft, allow_pickle=False, **arrays, **({} if nodes is None else {"nodes": nodes}))
-        draft.replace(target)
+    with replacing(path, overwrite=overwrite) as draft, draft.open("wb") as file:
+        np.savez_compressed(file, allow_pickle=False, **arrays, **({} if nodes is None else {"nodes": nodes}))
 
 
 def load(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -110,8 +110,8 @@ def test_bad_outputs_fail_early(path, options, error, message):
 
 
 def test_a_failed_write_keeps_the_old_file(grey, monkeypatch):
-    def interrupted(path, *arguments, **options):
-        path.write_bytes(b"half")
+    def interrupted(file, *arguments, **options):
+        file.write(b"half")
         raise KeyboardInterrupt
 
     io.write("out.tif", grey[0])

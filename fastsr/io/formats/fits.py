@@ -3,6 +3,7 @@
 import re
 import weakref
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -129,4 +130,6 @@ def save(path: Path, image: Converted, placement: Placement) -> None:
     header["CREATOR"] = (MARKER, "")
     pixels = image[:, :]
     unit = fits.PrimaryHDU(pixels if pixels.ndim == 2 else np.moveaxis(pixels, 2, 0).copy(), header)
-    unit.writeto(path, output_verify="silentfix+ignore")
+    encoded = BytesIO()  # astropy overlooks some short writes to a file, and fails in reporting others
+    unit.writeto(encoded, output_verify="silentfix+ignore")
+    path.write_bytes(encoded.getbuffer())

@@ -9,8 +9,10 @@ import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin
 
+from fastsr.core.files import checked_file
 from fastsr.io.clip import Clip, Reader, Request
 from fastsr.io.conversion import Converted
+from fastsr.io.formats import format_of
 from fastsr.io.metadata import MARKER, MICROMETRES_PER_INCH, Array, Metadata, Placement
 
 _PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
@@ -63,15 +65,17 @@ def save(path: Path, image: Converted, placement: Placement) -> None:
     exif = Image.Exif()
     exif[ExifTags.Base.Software] = MARKER
     density = placement.density(MICROMETRES_PER_INCH)
-    Image.fromarray(image[:, :]).save(
-        path,
-        exif=exif,
-        icc_profile=placement.profile(image.shape),
-        dpi=density if density and max(density) < 2**16 else (0, 0),  # JPEG has 16 bits for it
-        quality=95,
-        subsampling=0,
-        lossless=True,
-    )
+    with checked_file(path) as file:
+        Image.fromarray(image[:, :]).save(
+            file,
+            format_of(path).name,
+            exif=exif,
+            icc_profile=placement.profile(image.shape),
+            dpi=density if density and max(density) < 2**16 else (0, 0),  # JPEG has 16 bits for it
+            quality=95,
+            subsampling=0,
+            lossless=True,
+        )
 
 
 def _save_png(path: Path, pixels: Array, placement: Placement) -> None:

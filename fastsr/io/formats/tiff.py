@@ -10,6 +10,7 @@ import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
+from fastsr.core.files import checked_file
 from fastsr.io.axes import MOST_COLOURS, Axes, from_labels, guess, pick
 from fastsr.io.clip import Clip, Reader, Request
 from fastsr.io.conversion import Converted
@@ -148,18 +149,19 @@ def save(path: Path, image: Converted, placement: Placement) -> None:
     density = placement.density(1e4)
     density = density if density and max(density) < 2**32 else None
     tiled = not isinstance(image.source, np.ndarray)
-    tifffile.imwrite(
-        path,
-        (image[window] for window in image.tiles(_TILE)) if tiled else image[:, :],
-        shape=image.shape,
-        dtype=image.dtype,
-        tile=(_TILE, _TILE) if tiled else None,
-        bigtiff=True if tiled else None,
-        photometric="rgb" if image.shape[2:] == (3,) else "minisblack",
-        planarconfig="contig" if len(image.shape) == 3 else None,
-        resolution=density,
-        resolutionunit="centimeter" if density else None,
-        iccprofile=placement.profile(image.shape),
-        software=MARKER,
-        metadata=None,
-    )
+    with checked_file(path) as file:
+        tifffile.imwrite(
+            file,
+            (image[window] for window in image.tiles(_TILE)) if tiled else image[:, :],
+            shape=image.shape,
+            dtype=image.dtype,
+            tile=(_TILE, _TILE) if tiled else None,
+            bigtiff=True if tiled else None,
+            photometric="rgb" if image.shape[2:] == (3,) else "minisblack",
+            planarconfig="contig" if len(image.shape) == 3 else None,
+            resolution=density,
+            resolutionunit="centimeter" if density else None,
+            iccprofile=placement.profile(image.shape),
+            software=MARKER,
+            metadata=None,
+        )

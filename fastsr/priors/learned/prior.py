@@ -1,7 +1,6 @@
 """The learned prior, as users meet it."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastsr.arrays import Array, finite, require_positive
+from fastsr.core.files import replacing
 from fastsr.priors.base import Markov, Scene
 from fastsr.priors.field import Clique
 from fastsr.priors.huber import SECOND, HuberBlend
@@ -120,15 +120,8 @@ class Learned(Markov):
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the filters and potentials as JSON. The settings are left out, since they belong to a burst."""
-        target = Path(path).expanduser()
-        if not target.parent.is_dir():
-            raise FileNotFoundError(f"{target}: the folder {target.parent} does not exist")
-        if target.exists() and not overwrite:
-            raise FileExistsError(f"{target}: already exists; set `overwrite` to replace it")
-        with tempfile.TemporaryDirectory(prefix=".fastsr-", dir=target.parent) as folder:
-            draft = Path(folder, "draft.json")
+        with replacing(path, overwrite=overwrite) as draft:
             draft.write_text(self.model.text, "utf-8")
-            draft.replace(target)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
