@@ -92,6 +92,16 @@ def test_mistakes_are_explained_before_any_work(line, code, reason, run, monkeyp
     assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
 
 
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+@pytest.mark.parametrize("output", ["-o link.npy", "-o out.png --std link.npy", "-o out.png --save-weights link.npy"])
+@pytest.mark.parametrize("option", ["", "--masks", "--psf", "--load-motion", "--prior-file"])
+def test_no_named_file_is_replaced(option, output, link, run, frames):
+    saves = {"--load-motion": fastsr.Motion.from_shifts([(0, 0)] * 6).save, "--prior-file": priors.Learned().save}
+    saves.get(option, lambda path: io.write(path, frames[0]))("named.npy")
+    link(Path("link.npy"), "named.npy")
+    assert "link.npy: is an input" in run(f"in {option} named.npy {output} --overwrite", 3)["error"]
+
+
 @pytest.mark.parametrize(
     ("line", "code"), [("--help", 0), ("", 2), ("in -o a.png --frames 5", 2), ("in -o a.png --roi 0,0,0,9", 2)]
 )

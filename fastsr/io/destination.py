@@ -88,8 +88,9 @@ def check_place(path: Path, inputs: Sources, read: tuple[Path, ...], *, overwrit
 
 
 def _overlap(path: Path, other: Path) -> bool:
-    """Tell whether replacing `path` would destroy `other`, under any of its names."""
-    return other.exists() and (path.samefile(other) or other.resolve().is_relative_to(path.resolve()))
+    """Tell whether replacing `path` would destroy `other`, or part of a store there, under any of its names."""
+    here, there = path.resolve(), other.resolve()
+    return other.exists() and (path.samefile(other) or there.is_relative_to(here) or here.is_relative_to(there))
 
 
 def _is_input(path: Path, sources: list[Path]) -> bool:

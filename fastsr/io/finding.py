@@ -45,22 +45,23 @@ def find(sources: Sources, exclude: Sources, request: Request) -> tuple[list[Cli
         if not found and not source.exists():
             raise FileNotFoundError(f"{source}: no such file or folder, and no file matches it")
         groups.append((source, [path for path in found if path.resolve() not in excluded]))
-    clips, skipped = [], []
+    clips, skipped, named = [], [], set()
     for source, found in groups:
         if is_single(source):
             clips += [_describe(path, replace(request, alone=len(groups) == 1)) for path in found]
+            named.add(source.absolute())
         else:
             chosen = _choose(source, found, replace(request, alone=len(groups) == 1))
             taken = {clip.path for clip in chosen}
             clips += chosen
             skipped += [path for path in found if path.absolute() not in taken]
-    # A shell expands a glob before we see it, so earlier output is passed over in lists too.
+    # A folder or glob of nothing but earlier output counts only if all the other sources are such too.
     if not all(clip.marked for clip in clips):
-        skipped += [clip.path for clip in clips if clip.marked]
-        clips = [clip for clip in clips if not clip.marked]
+        skipped += [clip.path for clip in clips if clip.marked and clip.path not in named]
+        clips = [clip for clip in clips if not clip.marked or clip.path in named]
     if not clips:
         raise FileError("no input files are given, or all are excluded")
-    return _without_companions(clips), skipped
+    return _without_companions(clips), [path for path in skipped if path.absolute() not in named]
 
 
 def _describe(path: Path, request: Request) -> Clip:

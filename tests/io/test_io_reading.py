@@ -52,7 +52,14 @@ def test_strays_and_earlier_output_are_passed_over(grey, assert_reads):
     io.write_video("out.mkv", grey)
     assert {path.name for path in assert_reads(".", grey[:2]).skipped} >= {"broken.jpg", *outputs}
     for name in [*outputs, "out.mp4", "out.mkv"]:
-        assert_reads(["1.npy.png", name, "2.npy.png"], grey[:2])
+        assert assert_reads(["1.npy.png", f"{name}*", "2.npy.png"], grey[:2]).skipped == (Path(name).absolute(),)
+
+
+def test_earlier_output_is_read_if_it_is_named(grey, assert_reads):
+    save_each("in/{}.png", grey[:2])
+    io.write("in/out.png", grey[2])
+    assert assert_reads(["in/1.png", "in/2.png", "in/out.png"], grey[:3]).skipped == ()
+    assert assert_reads(["in", "in/out.png"], grey[:3]).skipped == ()
 
 
 def test_mixed_folders_are_refused(grey):
@@ -121,6 +128,7 @@ def test_truncated_files_are_named(suffix, colour):
             file["frames"] = colour
     else:
         Image.fromarray(colour[0]).save(path)
+    assert io.read(path).frames.shape[1:] == colour.shape[1:]
     whole = path.read_bytes()
     for length in (len(whole) * 2 // 3, 0):
         path.write_bytes(whole[:length])

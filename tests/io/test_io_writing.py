@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
+import zarr
 from PIL import Image, ImageCms
 
 from fastsr import io
@@ -88,6 +89,25 @@ def test_inputs_are_never_overwritten(grey):
     io.check_output("burst/out.png", inputs="burst", overwrite=True)
     with pytest.raises(io.FileError, match="is an input"):
         io.check_output("burst/out.png", inputs="burst/out.png", overwrite=True)
+
+
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+def test_earlier_output_is_safe_under_any_name_once_it_is_named(link, grey):
+    Image.fromarray(grey[0]).save("0.png")
+    io.write("1.png", grey[1])
+    link(Path("link.png"), "1.png")
+    for named, output in [("1.png", "1.png"), ("1.png", "link.png"), ("link.png", "1.png")]:
+        with pytest.raises(io.FileError, match="is an input"):
+            io.check_output(output, inputs=["0.png", named], overwrite=True)
+        with pytest.raises(io.FileError, match="is an input"):
+            io.write(output, grey[2], metadata=io.read(["0.png", named]).metadata, overwrite=True)
+
+
+def test_no_part_of_an_input_store_is_replaced(grey):
+    zarr.open_group("in.zarr", mode="w").create_array("frames.zarr", data=grey)
+    for named, output in [("in.zarr", "in.zarr/frames.zarr"), ("in.zarr/frames.zarr", "in.zarr")]:
+        with pytest.raises(io.FileError, match="is an input"):
+            io.check_output(output, inputs=named, overwrite=True)
 
 
 @pytest.mark.parametrize(
