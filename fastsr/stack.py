@@ -3,12 +3,13 @@
 import itertools
 import mmap
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from fastsr.arrays import Array
+from fastsr.core.limits import excess
 from fastsr.devices import module_of, moved, on_device
 
 STRIP = 1 << 22
@@ -53,6 +54,8 @@ class Stack:
     """Frames of shape (frame, row, col[, channel]), with masks for each or for all."""
 
     def __init__(self, frames: Any, masks: Any = None) -> None:
+        if isinstance(frames, Sequence) and (problem := excess((len(frames),))):  # before each is looked at
+            raise ValueError(problem)
         self.frames, self.masks = _stacked(frames, "frames"), None if masks is None else _stacked(masks, "masks")
         self.shape = shape = tuple(self.frames.shape)
         if 0 in shape:
@@ -64,6 +67,8 @@ class Stack:
         if min(shape[1:3]) <= 4:
             hint = "; channels go last" if len(shape) == 4 else ""
             raise ValueError(f"frames of {shape[1]} by {shape[2]} pixels are too small: a side needs at least 5{hint}")
+        if problem := excess(shape):
+            raise ValueError(f"{problem}: the shape is {shape}")
         if self.masks is not None and tuple(self.masks.shape) not in (shape[:3], shape[1:3]):
             raise ValueError(f"masks must have shape {shape[:3]} or {shape[1:3]}, not {tuple(self.masks.shape)}")
         self.on_device = any(map(on_device, self._arrays()))

@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from fastsr.io.clip import Reader, Request
+from fastsr.io.clip import Reader, Request, require_within_limits
 from fastsr.io.errors import FileError
 from fastsr.io.metadata import Array
 
@@ -29,7 +30,7 @@ class Axes:
     @classmethod
     def resolve(cls, path: Path, shape: tuple[int, ...], letters: str | None, label: str = "") -> "Axes":
         """Parse `letters`, where None means that the file leaves its axes in doubt."""
-        if len(shape) < 2 or 0 in shape:
+        if len(shape) < 2 or not all(isinstance(length, Integral) and length > 0 for length in shape):
             raise FileError(f"{path}: an array of shape {shape} holds no image")
         advice = (
             "give `axes`, with one of T (frames), Y, X, C (channels) or an index to take for each axis, "
@@ -44,7 +45,9 @@ class Axes:
         )
         if not known or roles.count("Y") != 1 or roles.count("X") != 1 or roles.count("C") > 1:
             raise FileError(f"{path}: axes {letters!r} do not fit shape {shape}; {advice}")
-        return cls(shape, roles)
+        axes = cls(shape, roles)
+        require_within_limits(path, (axes.count, *axes.frame_shape))  # before the format walks its pages or tiles
+        return axes
 
     def _lengths(self, letter: str) -> list[int]:
         return [length for role, length in zip(self.roles, self.shape, strict=True) if role == letter]

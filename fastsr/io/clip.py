@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from fastsr.core.limits import excess
+from fastsr.io.errors import FileError
 from fastsr.io.metadata import Array, Metadata
 
 Reader = Callable[[int, slice, slice], Array]
@@ -50,6 +52,9 @@ class Clip:
     marked: bool = False
     companions: frozenset[Path] = frozenset()  # other files whose frames this one includes
 
+    def __post_init__(self) -> None:
+        require_within_limits(self.path, (self.count, *self.stored_shape))
+
     @property
     def transposed(self) -> bool:
         """Whether stored rows are upright columns."""
@@ -71,6 +76,12 @@ class Clip:
             slice(height - rows.stop, height - rows.start) if reverse_rows else rows,
             slice(width - cols.stop, width - cols.start) if reverse_cols else cols,
         )
+
+
+def require_within_limits(path: Path, shape: tuple[int, ...]) -> None:
+    """Refuse a file that declares too many frames, pixels or channels."""
+    if problem := excess(shape):
+        raise FileError(f"{path}: {problem}")
 
 
 def upright(pixels: Array, orientation: int) -> Array:

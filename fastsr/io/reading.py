@@ -1,12 +1,16 @@
 """Reading frames: one stack from whatever files hold them."""
 
+import bisect
+import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from fastsr.io.clip import Clip, Request
+from fastsr.arrays import require_memory
+from fastsr.io.clip import Clip, Request, require_within_limits
 from fastsr.io.errors import FileError
 from fastsr.io.finding import Sources, find
 from fastsr.io.lazy import LazyFrames, Shelf
@@ -84,17 +88,16 @@ def read(
     Raises
     ------
     FileError
-        If a file is damaged or ambiguous, or the frames differ in shape or type.
+        If a file is damaged, ambiguous or past a limit on its size, or the frames differ in shape or type.
+    ValueError
+        If the frames do not fit in memory and `lazy` is not set.
     OSError
         If a source is missing or unreadable.
     ImportError
         If the format needs a library that is not installed.
     """
     clips, skipped = find(sources, exclude, Request(axes, dataset))
-    entries = [(number, index) for number, clip in enumerate(clips) for index in range(clip.count)]
-    selected = entries if select is None else entries[select]
-    if not selected:
-        raise FileError(f"{clips[0].path}: the selection holds none of the {len(entries)} frames")
+    selected = _select(clips, select or slice(None), lazy=lazy)
     inputs = tuple(clip.path for clip in clips) + tuple({path for clip in clips for path in clip.companions})
     used = {number: clips[number] for number, _ in selected}
     metadata = {number: _upright_metadata(clip, inputs) for number, clip in used.items()}
@@ -110,6 +113,8 @@ def read(
     frames = LazyFrames(shelf, (len(selected), *first.shape), _native_dtype(first))
     if frames.ndim == 4 and all(clip.may_be_grey for clip in used.values()) and _is_grey(frames):
         frames = replace(frames, shape=frames.shape[:3])
+    if not lazy:
+        _require_room(first, frames.shape)
     masks = LazyFrames(shelf, frames.shape[:3], np.dtype(bool), of_masks=True)
     masked = any(clip.opaque_from is not None for clip in used.values()) and not all(map(np.all, _bands(masks)))
     return Footage(
@@ -123,6 +128,24 @@ def read(
         tuple(metadata[number] for number, _ in selected),
         tuple(skipped),
     )
+
+
+def _select(clips: list[Clip], select: slice, *, lazy: bool) -> list[tuple[int, int]]:
+    """Return each selected frame's file and its index there, unless it is plain already that they are too large."""
+    starts = list(itertools.accumulate((clip.count for clip in clips), initial=0))
+    chosen = range(starts[-1])[select]
+    if not chosen:
+        raise FileError(f"{clips[0].path}: the selection holds none of the {starts[-1]} frames")
+    first = clips[bisect.bisect(starts, chosen[0]) - 1]
+    require_within_limits(first.path, (len(chosen),))
+    if not lazy:
+        _require_room(first, (len(chosen), *first.shape[: 2 if first.may_be_grey else 3]))
+    return [(number := bisect.bisect(starts, frame) - 1, frame - starts[number]) for frame in chosen]
+
+
+def _require_room(clip: Clip, shape: tuple[int, ...]) -> None:
+    size = math.prod(shape) * _native_dtype(clip).itemsize
+    require_memory(size, f"{clip.path}: reading frames of shape {shape}", "Select fewer, or read with lazy=True.")
 
 
 def _native_dtype(clip: Clip) -> np.dtype[np.generic]:
