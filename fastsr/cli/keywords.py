@@ -18,10 +18,7 @@ def keywords_of(options: Namespace) -> dict[str, Any]:
     keywords = {name: getattr(options, name) for name in _AS_THEY_ARE}
     keywords |= {"tuning": options.tuning, "marginalize": options.marginalize, "device": options.device}
     if options.load_motion:
-        try:
-            keywords["motion"] = Motion.load(options.load_motion)
-        except ValueError as error:
-            raise io.FileError(error) from error
+        keywords["motion"] = Motion.load(options.load_motion)
     solving = {"maxiter": options.steps, "rounds": options.rounds, "rtol": options.rtol}
     keywords["psf"] = _psf(options.psf)
     keywords["prior"] = _prior(options)

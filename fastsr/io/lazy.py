@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastsr.io.clip import WHOLE, Clip, Reader, upright
-from fastsr.io.errors import blame
+from fastsr.io.errors import FileError, blame
 from fastsr.io.metadata import Array
 
 _MOST_OPEN_FILES = 32
@@ -70,7 +70,9 @@ class Shelf:
         with holdings.lock:
             pixels = holdings.decoded.get((number, index))
         if pixels is None:
-            pixels = reader(index, WHOLE, WHOLE)
+            pixels, clip = reader(index, WHOLE, WHOLE), self.clips[number]
+            if pixels.shape[:2] != clip.stored_shape[:2]:
+                raise FileError(f"{clip.path}: frame {index} is {pixels.shape[:2]}, not {clip.stored_shape[:2]} pixels")
         with holdings.lock:
             holdings.decoded[number, index] = pixels
             holdings.decoded.move_to_end((number, index))

@@ -8,8 +8,18 @@ import numpy as np
 
 from fastsr.arrays import Array
 from fastsr.core.files import replacing
+from fastsr.io.errors import FileError, blame
 
 VERSION = 1
+_DAMAGED = "is damaged, or is not a motion file of fastsr"
+# The kinds of value, and the axes, of each array.
+_LAYOUT = {
+    "matrices": ("fiu", 3),
+    "spacing": ("iu", 0),
+    "model": ("U", 0),
+    "failed_frames": ("iu", 1),
+    "failure_reasons": ("U", 1),
+}
 
 
 def save(
@@ -37,24 +47,41 @@ def save(
 
 def load(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Return the fields of a `Motion`."""
-    with Path(path).expanduser().open("rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                if (version := int(archive["fastsr_motion_version"])) <= VERSION:
-                    return _fields(dict(archive))
-        except Exception as error:  # what zipfile, zlib and NumPy raise for bad bytes has no common base
-            raise ValueError(f"{path}: is damaged, or is not a motion file of fastsr ({error})") from error
-    raise ValueError(f"{path}: is a motion file of version {version}; upgrade fastsr, which reads up to {VERSION}")
+    with (
+        Path(path).expanduser().open("rb") as file,
+        blame(path, _DAMAGED),
+        np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
+    ):
+        arrays = {name: np.asarray(values) for name, values in archive.items()}
+    if problem := _problem(arrays):
+        raise FileError(f"{path}: {problem}")
+    return {
+        "matrices": arrays["matrices"],
+        "nodes": arrays.get("nodes"),
+        "spacing": int(arrays["spacing"]),
+        "model": str(arrays["model"]),
+        "failures": dict(zip(arrays["failed_frames"].tolist(), arrays["failure_reasons"].tolist(), strict=True)),
+    }
 
 
-def _fields(arrays: dict[str, Array]) -> dict[str, Any]:
-    matrices, nodes, spacing = arrays["matrices"], arrays.get("nodes"), int(arrays["spacing"])
-    failures = dict(zip(arrays["failed_frames"].tolist(), arrays["failure_reasons"].tolist(), strict=True))
+def _problem(arrays: dict[str, Array]) -> str | None:
+    def holds(name: str, kinds: str, axes: int) -> bool:
+        return name in arrays and arrays[name].dtype.kind in kinds and arrays[name].ndim == axes
+
+    if not holds("fastsr_motion_version", "iu", 0):
+        return f"{_DAMAGED} (it has no version)"
+    if (version := arrays["fastsr_motion_version"]) > VERSION:
+        return f"is a motion file of version {version}; upgrade fastsr, which reads up to {VERSION}"
+    if wrong := [name for name, layout in _LAYOUT.items() if not holds(name, *layout)]:
+        return f"{_DAMAGED} (its array {wrong[0]!r} is missing or of another kind)"
+    matrices, nodes, failed = arrays["matrices"], arrays.get("nodes"), arrays["failed_frames"]
     if matrices.shape[1:] != (3, 3) or not np.isfinite(matrices).all() or not np.linalg.det(matrices).all():
-        raise ValueError("its matrices are not finite, regular and 3 by 3")
-    if nodes is not None and (nodes.ndim != 4 or nodes.shape[:2] != (len(matrices), 2) or not np.isfinite(nodes).all()):
-        raise ValueError("its nodes do not fit its matrices")
-    if spacing < 1 or not set(failures) <= set(range(len(matrices))):
-        raise ValueError("its spacing or its failed frames are out of range")
-    model = str(arrays["model"])
-    return {"matrices": matrices, "nodes": nodes, "spacing": spacing, "model": model, "failures": failures}
+        return f"{_DAMAGED} (its matrices are not finite, regular and 3 by 3)"
+    if nodes is not None and not (
+        holds("nodes", "fiu", 4) and nodes.shape[:2] == (len(matrices), 2) and np.isfinite(nodes).all()
+    ):
+        return f"{_DAMAGED} (its nodes do not fit its matrices)"
+    known = len(failed) == len(arrays["failure_reasons"]) and set(failed.tolist()) <= set(range(len(matrices)))
+    if arrays["spacing"] < 1 or not known:
+        return f"{_DAMAGED} (its spacing or its failed frames are out of range)"
+    return None

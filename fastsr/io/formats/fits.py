@@ -73,9 +73,13 @@ def _bayer(path: Path, header: Any, height: int) -> str | None:
         return None
     if pattern not in ("RGGB", "GRBG", "GBRG", "BGGR"):
         raise FileError(f"{path}: BAYERPAT {pattern!r} is not a Bayer pattern")
+    try:
+        down, across = int(header.get("YBAYROFF", 0)), int(header.get("XBAYROFF", 0))
+    except (TypeError, ValueError) as error:
+        raise FileError(f"{path}: XBAYROFF and YBAYROFF must be whole numbers") from error
     # The pattern starts at the picture's top, which is the last row of a bottom-up file.
-    down = int(header.get("YBAYROFF", 0)) + (height - 1 if header.get("ROWORDER") == "BOTTOM-UP" else 0)
-    return "".join(np.roll(np.reshape(list(pattern), (2, 2)), (down, int(header.get("XBAYROFF", 0))), (0, 1)).flat)
+    down += height - 1 if header.get("ROWORDER") == "BOTTOM-UP" else 0
+    return "".join(np.roll(np.reshape(list(pattern), (2, 2)), (down, across), (0, 1)).flat)
 
 
 class _Section:

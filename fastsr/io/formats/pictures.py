@@ -2,25 +2,39 @@
 
 import struct
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, PngImagePlugin
+from PIL import ExifTags, Image, ImageFile, PngImagePlugin
 
 from fastsr.core.files import checked_file
 from fastsr.io.clip import Clip, Reader, Request
 from fastsr.io.conversion import Converted
+from fastsr.io.errors import FileError
 from fastsr.io.formats import format_of
 from fastsr.io.metadata import MARKER, MICROMETRES_PER_INCH, Array, Metadata, Placement
 
 _PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
+# Pillow goes by content, not by name, and hands some of its other formats to outside programs.
+_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF")
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[ImageFile.ImageFile]:
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            yield image
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise FileError(f"{path}: is past Pillow's limit on pixels; convert it to TIFF ({error})") from error
 
 
 def describe(path: Path, request: Request) -> Clip:
     """Describe a picture, or an animation, from its header."""
-    with Image.open(path) as image:
+    with _open(path) as image:
         # The PNG plugin's own getexif decodes the whole image to look for tags behind it.
         exif = Image.Image.getexif(image)
         # A phone's JPEG may carry a depth or gain map as a second frame.
@@ -50,7 +64,7 @@ def _reader(path: Path, mode: str | None) -> Reader:
     def read(index: int, rows: slice, cols: slice) -> Array:
         if mode is None:
             return imagecodecs.png_decode(path.read_bytes())[rows, cols]
-        with Image.open(path) as image:
+        with _open(path) as image:
             image.seek(index)
             return np.asarray(image.convert(mode))[rows, cols]
 

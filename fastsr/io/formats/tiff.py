@@ -1,5 +1,7 @@
 """TIFF in its variants, through tifffile."""
 
+import math
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,7 +14,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from fastsr.core.files import checked_file
 from fastsr.io.axes import MOST_COLOURS, Axes, from_labels, guess, pick
-from fastsr.io.clip import Clip, Reader, Request
+from fastsr.io.clip import Clip, Reader, Request, require_within_limits
 from fastsr.io.conversion import Converted
 from fastsr.io.errors import FileError
 from fastsr.io.formats.npy import Mapped
@@ -31,12 +33,13 @@ def describe(path: Path, request: Request) -> Clip:
     """Describe a TIFF's only or requested series."""
     with tifffile.TiffFile(path) as file:
         _check_chain(path, file)
+        _check_planes(path, file)
         images = stacks(file)
         name = pick(path, images, request, lambda image: f"{image.shape} {image.dtype}")
         series = images[name]
         page = series.keyframe
-        _check_pages(path, series)
         axes = Axes.resolve(path, series.shape, request.axes or _letters(file, series, request), series.axes)
+        _check_pages(path, series)
         companions = frozenset(Path(entry.parent.filehandle.path).resolve() for entry in series) - {path.resolve()}
         if series.dataoffset is None or companions:
             open_reader = partial(axes.reader, Pages, path, name)
@@ -56,7 +59,7 @@ def describe(path: Path, request: Request) -> Clip:
             Metadata(dtype, _pixel_size(file, page), page.iccprofile),
             open_reader,
             windowed=page.is_tiled or len(page.dataoffsets) > 1 or series.dataoffset is not None,
-            orientation=int(page.tags.valueof("Orientation", 1)),
+            orientation=page.tags.valueof("Orientation", 1),
             opaque_from=opaque_from,
             may_be_grey=table is not None,
             marked=page.software == MARKER,
@@ -73,17 +76,36 @@ def _check_chain(path: Path, file: Any) -> None:
     raise FileError(f"{path}: truncated after {len(file.pages)} pages")
 
 
+def _check_planes(path: Path, file: Any) -> None:
+    """Hold the planes that OME metadata declares to the limit on frames, since tifffile lists each, present or not."""
+    elements = re.findall(r"<(?:\w+:)?Pixels\s[^>]*", file.ome_metadata or "")
+    sizes = (re.findall(r"Size[TZC]\s*=\s*[\"'](\d{1,30})", element) for element in elements)
+    require_within_limits(path, (sum(math.prod(map(int, lengths)) for lengths in sizes),))
+
+
 def _check_pages(path: Path, series: Any) -> None:
     for page in series:
         if page is None:
             raise FileError(f"{path}: some planes that its OME metadata lists are missing")
+        if not 0 < len(page.dataoffsets) == len(page.databytecounts):
+            raise FileError(f"{path}: damaged: a page does not say where all its pixels are")
         ends = (offset + length for offset, length in zip(page.dataoffsets, page.databytecounts, strict=True))
         if max(ends) > page.parent.filehandle.size:
             raise FileError(f"{path}: truncated: its pixels run past the end of the file")
     page = series.keyframe
-    decoded_to_rgb = page.photometric == PHOTOMETRIC.YCBCR and "JPEG" in tifffile.COMPRESSION(page.compression).name
+    if page.dtype is None:
+        raise FileError(f"{path}: its type of sample is unknown; it may be damaged")
+    whole_palette = np.shape(page.colormap) == (3, 2**page.bitspersample)
+    if page.photometric == PHOTOMETRIC.PALETTE and not (whole_palette or page.parent.is_imagej):
+        raise FileError(f"{path}: damaged: its palette is incomplete")
+    decoded_to_rgb = page.photometric == PHOTOMETRIC.YCBCR and "JPEG" in _name(page.compression)
     if page.photometric not in _PLAIN and not decoded_to_rgb:
-        raise FileError(f"{path}: its colours are {PHOTOMETRIC(page.photometric).name}; convert it to RGB or grey")
+        raise FileError(f"{path}: its colours are {_name(page.photometric)}; convert it to RGB or grey")
+
+
+def _name(code: object) -> str:
+    """Return the name of a tag's value, which tifffile leaves a number if it is unknown."""
+    return str(getattr(code, "name", code))
 
 
 def _letters(file: Any, series: Any, request: Request) -> str | None:
@@ -91,7 +113,8 @@ def _letters(file: Any, series: Any, request: Request) -> str | None:
         return guess(series.shape, alone=True)
     if request.alone and series.axes in ("CYX", "CYXS"):
         # Writers label a plain stack's pages as channels unless told otherwise.
-        if (file.is_imagej and not _has_colours(file.imagej_metadata)) or series.shape[0] > MOST_COLOURS:
+        plain = file.is_imagej and not _has_colours(file.imagej_metadata)
+        if plain or series.shape[0] > MOST_COLOURS:
             return "TYXC"[: series.ndim]
     return from_labels(series.shape, series.axes)
 
@@ -107,7 +130,7 @@ def _lookup_table(file: Any, page: Any) -> Array | None:
     if file.is_imagej:
         return None  # its tables are false colour for display; the indices are the measurements
     if page.photometric == PHOTOMETRIC.PALETTE:
-        table: Array = page.colormap.T
+        table: Array = page.colormap.T.astype(np.uint16)
         high, low = np.divmod(table, 256)
         widened = np.all(low == 0) or np.all(low == high)  # TIFF stores an 8-bit palette in 16 bits
         return (low if not high.any() else high).astype(np.uint8) if widened or not high.any() else table
@@ -134,10 +157,13 @@ def _opaque_from(page: Any) -> float | None:
 def _pixel_size(file: Any, page: Any) -> Pair | None:
     pixels = ElementTree.fromstring(file.ome_metadata).find(".//{*}Pixels") if file.is_ome else None
     if pixels is not None and "PhysicalSizeX" in pixels.attrib and "PhysicalSizeY" in pixels.attrib:
-        height, width = (
-            float(pixels.attrib[key]) * _MICROMETRES.get(pixels.get(f"{key}Unit", "um"), 0)
-            for key in ("PhysicalSizeY", "PhysicalSizeX")
-        )
+        try:
+            height, width = (
+                float(pixels.attrib[key]) * _MICROMETRES.get(pixels.get(f"{key}Unit", "um"), 0)
+                for key in ("PhysicalSizeY", "PhysicalSizeX")
+            )
+        except ValueError as error:
+            raise FileError(f"{file.filehandle.path}: damaged: its pixel size is not a number") from error
         return (height, width) if height and width else None
     name = (file.imagej_metadata or {}).get("unit") or {2: "inch", 3: "cm"}.get(page.resolutionunit, "")
     unit, (across, down) = _MICROMETRES.get(name), page.resolution

@@ -3,12 +3,14 @@
 import itertools
 import math
 import weakref
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tifffile
 
+from fastsr.io.errors import FileError
 from fastsr.io.metadata import Array
 
 
@@ -57,9 +59,13 @@ class Pages:
             segment = (1, keyframe.tiledepth, keyframe.tilelength, keyframe.tilewidth, samples)
         else:
             segment = (1, 1, min(keyframe.rowsperstrip, height), width, samples)
-        grid = [-(-length // side) for length, side in zip(keyframe.shaped, segment, strict=True)]
-        touched = [range(span.start // side, -(-span.stop // side)) for span, side in zip(spans, segment, strict=True)]
         handle = page.parent.filehandle
+        if not all(isinstance(side, Integral) and side > 0 for side in segment):
+            raise FileError(f"{handle.path}: damaged: its tiles or strips have the size {segment[2:4]}")
+        grid = [-(-length // side) for length, side in zip(keyframe.shaped, segment, strict=True)]
+        if len(page.dataoffsets) < math.prod(grid):
+            raise FileError(f"{handle.path}: damaged: a page has too few tiles or strips for its size")
+        touched = [range(span.start // side, -(-span.stop // side)) for span, side in zip(spans, segment, strict=True)]
         handle.open()  # the other files of an OME set are kept closed
         try:
             for cell in itertools.product(*touched):
