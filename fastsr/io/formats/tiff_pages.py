@@ -3,7 +3,6 @@
 import itertools
 import math
 import weakref
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +59,7 @@ class Pages:
         else:
             segment = (1, 1, min(keyframe.rowsperstrip, height), width, samples)
         handle = page.parent.filehandle
-        if not all(isinstance(side, Integral) and side > 0 for side in segment):
+        if not all(isinstance(side, int) and side > 0 for side in segment):
             raise FileError(f"{handle.path}: damaged: its tiles or strips have the size {segment[2:4]}")
         grid = [-(-length // side) for length, side in zip(keyframe.shaped, segment, strict=True)]
         if len(page.dataoffsets) < math.prod(grid):
