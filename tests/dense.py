@@ -95,7 +95,7 @@ def warp_first_matrix(matrices, frame_shape, scale, psfs):
 
 def difference_matrix(shape):
     """Return D, the differences of neighbours along rows and along columns."""
-    down, right = (np.diff(np.eye(size), axis=0) for size in shape)
+    down, right = (sparse.csr_array(np.diff(np.eye(size), axis=0)) for size in shape)
     return sparse.vstack([sparse.kron(down, np.eye(shape[1])), sparse.kron(np.eye(shape[0]), right)]).tocsr()
 
 
