@@ -43,5 +43,6 @@ def test_the_charts_hold_the_result(result, burst):
 def test_a_mosaic_is_shown_in_its_colours(result):
     mosaics = np.tile([[0.5, 0.9], [0.1, 0.5]], (10, 32, 40))
     coloured = replace(result, image=np.dstack([result.image] * 3))
-    for before in pictures(plot.report(coloured, mosaics, bayer="GRBG", develop=lambda pixels: pixels))[:3]:
+    whole, first, second, *_ = pictures(plot.report(coloured, mosaics, bayer="GRBG", develop=lambda pixels: pixels))
+    for before in whole, first, second:
         np.testing.assert_allclose(before, np.broadcast_to([0.9, 0.5, 0.1], before.shape), atol=1e-5)

@@ -15,6 +15,7 @@ def test_scenes_fit_any_shape_and_repeat(draw, shape):
     scene = draw(shape)
     assert (scene.shape, scene.dtype) == (shape, np.float32)
     assert 0 <= scene.min() <= scene.max() <= 255
+    assert np.ptp(scene) > 20 or shape == (1, 1)
     np.testing.assert_array_equal(scene, draw(shape))
 
 

@@ -48,6 +48,7 @@ def test_the_image_is_the_same_and_edges_are_less_sure(burst, prior):
     low, high = np.quantile(slopes, (0.2, 0.8))
     assert result.std[slopes > high].mean() > 1.5 * result.std[slopes < low].mean()
     assert inside(result, burst.truth) > 0.93
+    assert rms(result.std) < 3 * rms(result.image - burst.truth)
 
 
 def test_it_grows_where_frames_are_masked_or_rejected(burst):
@@ -86,10 +87,12 @@ def test_it_is_in_the_units_of_the_frames(burst):
     assert_allclose(second, 64 * first, rtol=0.05)
 
 
-def test_noise_depends_only_on_its_place():
+def test_noise_is_white_and_depends_only_on_its_seed_and_place():
     large, small = normals((1, 2), (-100, -7), (2, 300, 200)), normals((1, 2), (20, 90), (2, 100, 50))
     assert_array_equal(small, large[:, 120:220, 97:147])
-    assert large.std() == pytest.approx(1, abs=0.01)
+    assert (large.mean(), large.std()) == pytest.approx((0, 1), abs=0.01)
+    others = normals((1, 3), (-100, -7), large.shape), large[::-1], np.roll(large, 1, 1), np.roll(large, 1, 2)
+    assert max(abs(np.mean(large * other)) for other in others) < 0.015
 
 
 @pytest.mark.parametrize("samples", [-1, 1.5, "3"])

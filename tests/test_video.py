@@ -1,3 +1,4 @@
+import gc
 import itertools
 import tracemalloc
 
@@ -51,15 +52,18 @@ def test_an_endless_clip_streams_in_constant_memory():
     held = []
     tracemalloc.start()
     for _ in itertools.islice(images, 30):
+        gc.collect()  # also empties Python's lists of free objects, which grow for a while
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert max(held[20:]) < max(held[:10]) + 5 * frames[0].nbytes
 
 
 def test_masks_follow_their_frames():
-    frames, _ = pan(5)
+    frames, truths = pan(5)
     masks = np.random.default_rng(0).random(frames.shape) > 0.02
     spoiled = list(super_resolve_video(np.where(masks, frames, 1e4), 2, window=3, masks=iter(masks)))
+    assert np.shape(spoiled) == truths.shape
+    assert np.abs(spoiled - truths).max() < 100
     np.testing.assert_array_equal(spoiled, list(super_resolve_video(frames, 2, window=3, masks=masks)))
 
 

@@ -102,6 +102,7 @@ def test_photometric_kinds(grey, assert_reads):
 @pytest.mark.parametrize("fraction", [0.3, 0.6, 0.97])
 def test_truncated_stacks_never_lose_frames_silently(options, fraction, grey):
     tifffile.imwrite("cut.tif", grey, **options)
+    assert io.read("cut.tif").frames.shape == grey.shape
     whole = Path("cut.tif").read_bytes()
     Path("cut.tif").write_bytes(whole[: int(len(whole) * fraction)])
     with pytest.raises(io.FileError, match=r"cut.tif: .*truncated"):

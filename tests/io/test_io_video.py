@@ -1,3 +1,4 @@
+import itertools
 import os
 import shutil
 import struct
@@ -70,9 +71,10 @@ def test_any_order_of_access_gives_the_same_frames(path, codec):
 
 def test_ascending_access_never_starts_again(monkeypatch):
     encode("clip.avi", drifting(), "mpeg4")
-    lazy = io.read("clip.avi", lazy=True, cache_bytes=0).frames
+    frames, lazy = io.read("clip.avi").frames, io.read("clip.avi", lazy=True, cache_bytes=0).frames
     monkeypatch.setattr(video, "_open", None)
-    assert len([lazy[k, row : row + 8, 0:8] for k in range(0, 40, 3) for row in (0, 8)]) == 28
+    for k, row in itertools.product(range(0, 40, 3), (0, 8)):
+        np.testing.assert_array_equal(lazy[k, row : row + 8, 0:8], frames[k, row : row + 8, 0:8])
 
 
 def test_ser(grey, colour, assert_reads):
@@ -92,6 +94,7 @@ def test_truncated(name, colour):
         save_ser(name, colour, 100)
     else:
         encode(name, colour, "mpeg4", **({"movflags": "faststart"} if name == "cut.mov" else {}))
+    assert io.read(name).frames.shape == colour.shape
     whole = Path(name).read_bytes()
     Path(name).write_bytes(whole[: len(whole) * 2 // 3])
     with pytest.raises(io.FileError, match=f"{name}: .*truncated"):

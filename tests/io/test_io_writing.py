@@ -187,8 +187,10 @@ def test_processes_fill_a_store():
 
 def test_a_store_is_finished_in_bounded_memory():
     io.check_output("out.tif")
-    with io.create("out.tif", (3000, 3000), metadata=EIGHT):
+    with io.create("out.tif", (3000, 3000), metadata=EIGHT) as out:
+        out[-1:, -1:] = 7
         tracemalloc.start()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4e6
+    assert tifffile.imread("out.tif")[-1, -2:].tolist() == [0, 7]
