@@ -123,7 +123,11 @@ def _reference(burst: Burst, reference: Any) -> int | str:
 def _sharpest(burst: Burst, sharpest: Any) -> int | None:
     if sharpest is None:
         return None
-    if not (isinstance(sharpest, float | int | np.number) and sharpest > 0 and (sharpest < 1 or sharpest % 1 == 0)):
+    if not (
+        isinstance(sharpest, float | int | np.number)
+        and sharpest > 0
+        and (sharpest < 1 or sharpest == np.floor(sharpest) < np.inf)
+    ):
         raise ValueError(f"sharpest must be a number of frames, or a share of them below 1, not {sharpest!r}")
     return int(sharpest) if sharpest >= 1 else max(round(float(sharpest) * burst.count), 1)
 

@@ -72,7 +72,7 @@ def log_evidence(estimate):
     operator, y, _, prior = dense(estimate)
     operator, y = operator[operator.any(axis=1)], y[operator.any(axis=1)]
     # The prior says nothing of the mean level, which a wide Gaussian stands in for.
-    scene, level = operator @ np.linalg.pinv(prior) @ operator.T, np.outer(*[operator.sum(axis=1)] * 2)
+    scene, level = operator @ np.linalg.pinv(prior, 1e-10) @ operator.T, np.outer(*[operator.sum(axis=1)] * 2)
 
     def density(noise, weight):
         covariance = noise**2 * (np.eye(len(y)) + scene / weight) + 1e3 * level
@@ -199,7 +199,8 @@ def test_inference_keeps_what_is_given(burst):
 
 def test_the_command_passes_both_on(burst, tmp_path):
     np.save(tmp_path / "in.npy", burst.frames)
-    main([str(tmp_path / "in.npy"), "-o", str(tmp_path / "out.npy"), "--tuning", "evidence", "--marginalize", "-q"])
+    options = "--tuning", "evidence", "--marginalize", "-q"
+    assert main([str(tmp_path / "in.npy"), "-o", str(tmp_path / "out.npy"), *options]) == 0
     expected = fastsr.super_resolve(burst.frames, 2, tuning="evidence", marginalize=True).image
     assert_allclose(np.load(tmp_path / "out.npy"), expected)
 

@@ -130,4 +130,5 @@ def test_inputs_are_never_modified(burst, writeable, flowing):
 
 def test_a_host_that_raises_on_floating_point_errors(burst):
     with np.errstate(divide="raise", over="raise", invalid="raise"):
-        assert np.isfinite(fastsr.super_resolve(burst.frames, 2).image).all()
+        image = fastsr.super_resolve(burst.frames, 2).image
+    assert_array_equal(image, fastsr.super_resolve(burst.frames, 2).image)

@@ -4,9 +4,8 @@ import dense
 import numpy as np
 import pytest
 from dense import gain, rms
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
 
 import fastsr
 from fastsr import Motion, super_resolve
@@ -168,36 +167,46 @@ def test_tiny_frames_give_a_sane_image(burst, shape, options):
     image = super_resolve(frames, 2, **options).image
     assert image.shape[:2] == (2 * shape[0], 2 * shape[1])
     assert np.abs(image - frames.mean()).max() < 2 * np.ptp(frames)
+    grey = np.atleast_3d(image).mean(axis=2).reshape(shape[0], 2, shape[1], 2).mean(axis=(1, 3))
+    assert min(rms(grey - frame) for frame in (*frames, frames.mean(axis=0))) < 0.9 * frames.std()
 
 
-@settings(phases=[Phase.generate])  # shrinking a failure would take minutes
-@given(
-    st.fixed_dictionaries(
-        {
-            "scale": st.sampled_from([1, 2, (1.5, 2.5)]),
-            "reference": st.sampled_from([0, 2, "mean", "sharpest"]),
-            "motion": st.sampled_from(["auto", "rigid", "homography", "dense"]),
-            "registration": st.sampled_from([None, "landmarks", "blocks"]),
-            "roi": st.sampled_from([None, (7, 9, 41, 50)]),
-            "sharpest": st.sampled_from([None, 1, 3]),
-            "masks": st.sampled_from([None, np.tri(64, 80, 50, bool)]),
-            "bayer": st.sampled_from([None, "BGGR"]),
-            "lighting": st.booleans(),
-            "psf": st.sampled_from([None, (0.3, 0.45), np.ones((2, 2))]),
-            "prior": st.sampled_from(list(fastsr.priors.NAMED)),
-            "loss": st.sampled_from(["robust", "squared", "l1"]),
-            "solver": st.sampled_from(["cg", "steepest", "stochastic"]),
-            "x0": st.sampled_from([None, "bilinear"]),
-            "tile": st.sampled_from([None, 100]),
-            "return_weights": st.booleans(),
-        }
-    )
-)
-def test_keywords_combine_freely(burst, options):
-    result = super_resolve(burst.frames[:5], **options)
+KEYWORDS = {
+    "scale": [1.5, 2, (1.5, 2.5)],
+    "reference": [0, 2, "mean", "sharpest"],
+    "motion": ["auto", "rigid", "homography", "dense"],
+    "registration": [None, "landmarks", "blocks"],
+    "roi": [None, (7, 9, 41, 50)],
+    "sharpest": [None, 4],
+    "masks": [None, np.tri(64, 80, 60, bool)],
+    "bayer": [None, "BGGR"],
+    "lighting": [True, False],
+    "psf": [None, (0.3, 0.45), np.ones((2, 2))],
+    "prior": list(fastsr.priors.NAMED),
+    "loss": ["robust", "squared", "l1"],
+    "solver": ["cg", "steepest", "stochastic"],
+    "x0": [None, "bilinear"],
+    "tile": [None, 100],
+    "return_weights": [True, False],
+}
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_keywords_combine_freely(burst, seed):
+    rng = np.random.default_rng(seed)
+    options = {name: choices[rng.integers(len(choices))] for name, choices in KEYWORDS.items()}
+    result = super_resolve(burst.frames[:6], **options)
     assert result.image.shape[:2] == result.covered.shape == result.density.shape
-    assert np.abs(result.image - 128).max() < 400
     assert result.verdict in str(result)
+
+    # The truth, and an interpolation of one colour of one frame, are laid on the output's grid through that frame.
+    frame, image = result.reference or result.used[0], np.atleast_3d(result.image).mean(axis=2)
+    points = dense.moved(np.linalg.inv(result.grid.placement @ result.motion.matrices[frame]), np.indices(image.shape))
+    pitch = 2 if options["bayer"] else 1
+    plain = ndimage.map_coordinates(burst.frames[frame, ::pitch, ::pitch], points / pitch, order=1, mode="nearest")
+    in_truth = (dense.moved(burst.matrices[frame], points) + 0.5) * 2 - 0.5
+    truth, unmasked = ndimage.map_coordinates(burst.truth, in_truth, mode="nearest"), np.s_[30:-8, 8:-8]
+    assert rms((image - truth)[unmasked]) < rms((plain - truth)[unmasked]), options
 
 
 def test_density_and_the_region_that_all_frames_cover(burst):

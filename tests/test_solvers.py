@@ -13,7 +13,7 @@ from fastsr.psf import Gaussian
 from fastsr.solvers import ConjugateGradient, Problem, SteepestDescent, StochasticDescent
 
 PSF, PAD = Gaussian(0.4, fill=0), 6
-THOROUGH = ConjugateGradient(maxiter=400, rtol=1e-10)
+THOROUGH = ConjugateGradient(maxiter=800, rtol=1e-10)
 
 
 def toy_problem(prior):

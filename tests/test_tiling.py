@@ -272,7 +272,7 @@ class TestFiftyThousandPixelsWide:
         frames = np.broadcast_to(self.wave(np.arange(50_000) + self.SHIFTS[:, 1:])[:, None], (4, *self.SHAPE))
         options = {"motion": fastsr.Motion.from_shifts(self.SHIFTS), "psf": 0.4, "noise": 1, "lighting": False}
         result = super_resolve(frames, (1, 2), tile=4000, **options)
-        assert_allclose(result.image[:, -300:-100], result.image[:, 100:300], atol=0.1)
+        assert_allclose(result.image[:, -300:-100], result.image[:, 100:300], atol=0.02)
         assert np.corrcoef(result.image[6], self.wave(np.arange(100_000) / 2 - 0.25))[0, 1] > 0.9999
 
     def test_registration(self):
@@ -309,8 +309,8 @@ def test_a_rough_first_registration_does_not_pass_for_warping(monkeypatch):
 def test_a_video_is_read_in_order(tmp_path, monkeypatch):
     fastsr.io.write_video(tmp_path / "clip.mkv", np.random.default_rng(0).integers(256, size=(24, 256, 256), dtype="B"))
     frames, order = fastsr.io.read(tmp_path / "clip.mkv", lazy=True).frames, []
-    burst, window = Burst.of(frames), frames.shelf.window
-    monkeypatch.setattr(frames.shelf, "window", lambda frame, *box: order.append(frame) or window(frame, *box))
+    burst, window = Burst.of(frames), frames.source.window
+    monkeypatch.setattr(frames.source, "window", lambda frame, *box: order.append(frame) or window(frame, *box))
     with parallel.using(4):
         burst.thumbnails(np.arange(24), 2, 1.0)
         burst.views(np.arange(24), np.zeros((24, 2), int), (256, 256))

@@ -16,10 +16,7 @@ def keywords_of(options: Namespace) -> dict[str, Any]:
     """Return the keywords of `super_resolve`, reading the small files that options name."""
     keywords = {name: getattr(options, name, None) for name in DEFAULTS if name not in _OF_FILES}
     if options.load_motion:
-        try:
-            keywords["motion"] = Motion.load(options.load_motion)
-        except ValueError as error:
-            raise io.FileError(error) from error
+        keywords["motion"] = Motion.load(options.load_motion)
     solving = {"maxiter": options.steps, "rounds": options.rounds, "rtol": options.rtol}
     keywords["psf"] = _psf(options.psf)
     keywords["prior"] = _prior(options)

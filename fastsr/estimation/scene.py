@@ -1,6 +1,6 @@
 """What a frame or two tell of the scene, before there is any reconstruction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from fastsr.estimation.noise import noise_floor, smooth_area_noise
 from fastsr.model.burst import Burst, Views
 from fastsr.model.camera import Camera
 from fastsr.model.coverage import STILL, phase_spread, phases
+from fastsr.model.motion import Motion
 from fastsr.priors.base import Scene
 from fastsr.solve.basis import colour_basis
 from fastsr.solve.interpolation import first_image
@@ -71,7 +72,10 @@ def colours(region: Region, camera: Camera) -> Array:
     if region.burst.planes == 1:
         return np.eye(1)
     step = int(region.grid.scale.max() * region.burst.pitch + 0.5)
-    return colour_basis(first_image(region, camera, camera.frames)[:, ::step, ::step])
+    rigid = replace(camera, motion=Motion(camera.motion.matrices))  # a flow is still to be settled
+    image = first_image(region, rigid, camera.frames)
+    boxes = [region.crop(image, patch)[:, step // 2 :: step, step // 2 :: step] for patch in range(len(region.corners))]
+    return colour_basis(np.stack(boxes, axis=1))
 
 
 def _has_dark_ground(views: Views, pitch: int, noise: float) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastsr.io.clip import WHOLE, Clip, Reader, upright
-from fastsr.io.errors import blame
+from fastsr.io.errors import FileError, blame
 from fastsr.io.metadata import Array
 
 _MOST_OPEN_FILES = 32
@@ -36,7 +36,7 @@ class _Holdings:
     decoded: OrderedDict[tuple[int, int], Array] = field(default_factory=OrderedDict)
 
 
-class Shelf:
+class FrameSource:
     """Gives upright windows of the selected frames, alpha included, to any thread or process."""
 
     def __init__(self, clips: Sequence[Clip], entries: Sequence[tuple[int, int]], cache_bytes: int) -> None:
@@ -45,7 +45,7 @@ class Shelf:
         self._holdings = _Holdings()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Shelf, (self.clips, self.entries, self._cache_bytes)
+        return FrameSource, (self.clips, self.entries, self._cache_bytes)
 
     def window(self, frame: int, rows: slice, cols: slice) -> tuple[Clip, Array]:
         """Return a frame's clip and a view of a window with explicit bounds."""
@@ -70,7 +70,9 @@ class Shelf:
         with holdings.lock:
             pixels = holdings.decoded.get((number, index))
         if pixels is None:
-            pixels = reader(index, WHOLE, WHOLE)
+            pixels, clip = reader(index, WHOLE, WHOLE), self.clips[number]
+            if pixels.shape[:2] != clip.stored_shape[:2]:
+                raise FileError(f"{clip.path}: frame {index} is {pixels.shape[:2]}, not {clip.stored_shape[:2]} pixels")
         with holdings.lock:
             holdings.decoded[number, index] = pixels
             holdings.decoded.move_to_end((number, index))
@@ -94,7 +96,7 @@ class LazyFrames:
         The files' own type in native byte order, or bool for masks.
     """
 
-    shelf: Shelf = field(repr=False)
+    source: FrameSource = field(repr=False)
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     of_masks: bool = field(default=False, repr=False)
@@ -107,12 +109,12 @@ class LazyFrames:
     @property
     def windowed(self) -> bool:
         """Whether a window costs less to read than its whole frame."""
-        return all(clip.windowed for clip in self.shelf.clips)
+        return all(clip.windowed for clip in self.source.clips)
 
     @property
     def sequential(self) -> bool:
         """Whether frames are decoded from those before them, so that reading them out of order is slow."""
-        return not self.windowed and len(self.shelf.clips) < len(self)
+        return not self.windowed and len(self.source.clips) < len(self)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -137,7 +139,7 @@ class LazyFrames:
         return out[(*(WHOLE if isinstance(part, slice) else 0 for part in parts[:3]), *parts[3:])]
 
     def _window(self, frame: int, rows: slice, cols: slice) -> Array:
-        clip, pixels = self.shelf.window(frame, rows, cols)
+        clip, pixels = self.source.window(frame, rows, cols)
         if self.of_masks:
             return np.ones(pixels.shape[:2], bool) if clip.opaque_from is None else pixels[..., -1] >= clip.opaque_from
         if pixels.ndim == 2:

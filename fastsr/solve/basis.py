@@ -19,9 +19,9 @@ _SMOOTHEST = 0.1  # of the roughest axis
 
 
 def colour_basis(image: Array) -> Array:
-    """Return the matrix that makes channels from equally rough planes, given a (channel, row, col) frame."""
+    """Return the matrix that makes channels from equally rough planes, given (channel, ..., row, col) pixels."""
     channels = len(image)
-    steps = np.concatenate([np.diff(image, axis=axis).reshape(channels, -1) for axis in (1, 2)], axis=1).astype(float)
+    steps = np.concatenate([np.diff(image, axis=axis).reshape(channels, -1) for axis in (-2, -1)], axis=1).astype(float)
     powers, axes = np.linalg.eigh(np.einsum("ai,bi->ab", steps, steps) / steps.shape[1])
     axes = axes[:, ::-1] * np.where(axes[:, ::-1].sum(axis=0) < 0, -1, 1)
     powers = np.maximum(powers[::-1], 1e-12)
