@@ -35,7 +35,7 @@ class Request:
 
     grid: Grid
     reference: int | str
-    """A frame's index, ``"mean"`` or ``"sharpest"``."""
+    """A frame's index, ``"auto"``, ``"mean"`` or ``"sharpest"``."""
     sharpest: int | None
     """How many frames to keep."""
     motion: Motion | str
@@ -114,7 +114,7 @@ def _box(burst: Burst, roi: Sequence[int]) -> Box:
 
 def _reference(burst: Burst, reference: Any) -> int | str:
     if isinstance(reference, str):
-        return _one_of(("mean", "sharpest"), reference, "reference, unless it is a frame's index,")
+        return _one_of(("auto", "mean", "sharpest"), reference, "reference, unless it is a frame's index,")
     if not isinstance(reference, Integral) or not -burst.count <= int(reference) < burst.count:
         raise ValueError(f"reference must be the index of one of the {burst.count} frames, not {reference!r}")
     return int(reference) % burst.count

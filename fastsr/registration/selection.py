@@ -21,7 +21,7 @@ class Selection(NamedTuple):
 
 def select(burst: Burst, request: Request) -> Selection:
     """Carry out the keywords `reference` and `sharpest`."""
-    reference = request.reference if isinstance(request.reference, int) else None
+    reference = request.reference if isinstance(request.reference, int) else 0 if request.reference == "auto" else None
     if request.sharpest is None and request.reference != "sharpest":
         return Selection(np.arange(burst.count), reference)
     order = np.argsort(-sharpness(burst), kind="stable")
