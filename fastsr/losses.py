@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastsr.core.arrays import MOST_RATIO, require_positive
+from fastsr.model.noise import Noise
 
 _SPIKE, _ENERGY, _BIAS = 16.0, 2.2, 10.0  # Gaussian noise exceeds each about once in a thousand samples, or less
 
@@ -15,8 +16,8 @@ __all__ = ["L1", "NAMED", "Loss", "Robust", "Squared"]
 class Loss:
     """The base of the losses. Each is minimised as a sequence of weighted least-squares problems."""
 
-    def limits(self, protected: bool) -> tuple[float, float, float, float]:
-        """Return SPIKE, ENERGY, BIAS and ROUNDING of `fastsr.kernels.weights`; the reference is `protected`."""
+    def limits(self, noise: Noise) -> tuple[float, float, float, float]:
+        """Return SPIKE, ENERGY, BIAS and ROUNDING of `fastsr.kernels.weights`."""
         return np.inf, np.inf, np.inf, 0.0
 
 
@@ -40,7 +41,7 @@ class L1(Loss):
     def __post_init__(self) -> None:
         require_positive(self, "smoothing", most=MOST_RATIO)
 
-    def limits(self, protected: bool) -> tuple[float, float, float, float]:  # noqa: D102
+    def limits(self, noise: Noise) -> tuple[float, float, float, float]:  # noqa: D102
         return np.inf, np.inf, np.inf, self.smoothing
 
 
@@ -59,9 +60,11 @@ class Robust(Loss):
     def __post_init__(self) -> None:
         require_positive(self, "tolerance", most=MOST_RATIO)
 
-    def limits(self, protected: bool) -> tuple[float, float, float, float]:  # noqa: D102
-        square, region = self.tolerance**2, np.inf if protected else self.tolerance**2
-        return _SPIKE * square, _ENERGY * region, _BIAS * region, 0.0
+    def limits(self, noise: Noise) -> tuple[float, float, float, float]:  # noqa: D102
+        # Noise that neighbours share leaves fewer independent samples in a neighbourhood, whose energy varies more.
+        energy = 1 + (_ENERGY - 1) * np.sqrt(noise.correlation * noise.tails)
+        square = self.tolerance**2
+        return _SPIKE * noise.tails * square, energy * square, _BIAS * noise.correlation * square, 0.0
 
 
 NAMED: dict[str, type[Loss]] = {"robust": Robust, "squared": Squared, "l1": L1}

@@ -1,7 +1,7 @@
 """Point spread functions: the camera's whole blur, optics and pixel together."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from numbers import Real
@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from fastsr.core.arrays import Array, finite
 from fastsr.model.blur import Blur
 
-__all__ = ["PSF", "Gaussian", "Kernel"]
+__all__ = ["PSF", "Gaussian", "Kernel", "Smeared"]
 
 WIDEST = 16.0
 """The greatest sigma, in frame pixels."""
@@ -171,6 +171,49 @@ class Kernel(PSF):
         return float(distances[np.abs(self.values) > 1e-3 * self.values.max()].max() + 0.5 / density.min())
 
 
+@dataclass(frozen=True)
+class Smeared(PSF):
+    """The PSF of a frame that shake, defocus or seeing has blurred more than the others.
+
+    Parameters
+    ----------
+    psf : PSF
+        That of the camera.
+    covariance : (float, float, float)
+        The row variance, the covariance and the column variance of the Gaussian on top of it, in frame pixels
+        squared. Variances are negative for a frame that is sharper.
+    """
+
+    psf: PSF
+    covariance: tuple[float, float, float]
+
+    def __post_init__(self) -> None:
+        covariance = finite(self.covariance, "the PSF's covariance")
+        if covariance.shape != (3,) or np.abs(covariance).max() > WIDEST**2 or not isinstance(self.psf, PSF):
+            raise ValueError(f"a smeared PSF needs a PSF, and three numbers up to {WIDEST**2:g} as its covariance")
+        object.__setattr__(self, "covariance", tuple(covariance.tolist()))
+
+    def transfer(self, rows: Array, columns: Array, scale: Array) -> Array:  # noqa: D102
+        yy, yx, xx = self.covariance
+        smear = np.exp(-(yy * rows**2 + 2 * yx * rows * columns + xx * columns**2).clip(min=-4) / 2)
+        return np.asarray(self.psf.transfer(rows, columns, scale) * smear)
+
+    def reach(self, scale: Array) -> float:  # noqa: D102
+        yy, _, xx = self.covariance
+        return float(np.sqrt(self.psf.reach(scale) ** 2 + 9 * max(yy, xx, 0)))
+
+
+def unsmeared(psf: PSF) -> PSF:
+    """Return the camera's part of a PSF."""
+    return psf.psf if isinstance(psf, Smeared) else psf
+
+
+def rebased(psfs: tuple[PSF, ...], change: Callable[[PSF], PSF]) -> tuple[PSF, ...]:
+    """Return the PSFs with a change to the camera's part of each."""
+    changed = {psf: replace(psf, psf=change(psf.psf)) if isinstance(psf, Smeared) else change(psf) for psf in set(psfs)}
+    return tuple(changed[psf] for psf in psfs)
+
+
 PSFLike: TypeAlias = float | PSF | Array | Sequence[Any]
 
 
@@ -197,7 +240,4 @@ def per_frame(psf: PSFLike, count: int) -> tuple[PSF, ...]:
 
 def with_fill(psfs: tuple[PSF, ...], fill: float) -> tuple[PSF, ...]:
     """Return the PSFs with a fill wherever it was left open."""
-    changed: dict[PSF, PSF] = {
-        psf: replace(psf, fill=fill) for psf in set(psfs) if isinstance(psf, Gaussian) and psf.fill is None
-    }
-    return tuple(changed.get(psf, psf) for psf in psfs)
+    return rebased(psfs, lambda psf: replace(psf, fill=fill) if isinstance(psf, Gaussian) and psf.fill is None else psf)

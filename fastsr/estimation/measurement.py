@@ -19,7 +19,7 @@ from fastsr.registration.alignment import Alignment
 from fastsr.registration.dense import register_dense
 from fastsr.registration.pyramid import Pyramid
 from fastsr.request import Request
-from fastsr.solve.region import Patches, Region
+from fastsr.solve.region import Patches, Region, margin_for
 
 USUAL_PSF = Gaussian(0.38)
 """That of a sharp camera. The search for the PSF starts here."""
@@ -75,7 +75,7 @@ def measure(burst: Burst, alignment: Alignment, request: Request) -> Measurement
         patches=patches,
         model_error=found.model_error,
         blur=None if request.psfs else likeliest_width(estimate, found.folds),
-        probe=Probe(small, cut_out(image, estimate.region, small)),
+        probe=Probe(small, cut_out(image, estimate.region, small, margin_for(estimate.camera.psfs, grid))),
     )
 
 
@@ -88,6 +88,7 @@ def _first_camera(alignment: Alignment, request: Request) -> Camera:
         noise=request.noise or Noise(np.ones(count)),
         frames=alignment.frames,
         reference=alignment.reference,
+        moment=True if isinstance(request.reference,int) else None,
     )
 
 

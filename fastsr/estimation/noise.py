@@ -1,10 +1,13 @@
 """Estimating the noise: first from the smooth areas of one frame, then from what a reconstruction leaves."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from fastsr.core.arrays import Array
+from fastsr.estimation.misfit import Misfit
+from fastsr.kernels.weights import SIDE
 from fastsr.model.burst import Views
 from fastsr.model.noise import Noise
 
@@ -12,6 +15,9 @@ _MISALIGNMENT = 0.03, 0.15  # frame pixels; bilinear sampling alone causes the l
 
 _MEDIAN_TO_SIGMA = 1.4826
 _BLOCK = 6
+_LEVELS = 0.15, 0.4, 0.65, 0.85, 0.96, 0.99  # the quantiles between the bins of brightness
+_LEAST_IN_A_BIN = 30
+_HEAVIEST_TAILS = 2.5  # those of Laplace's distribution are 3; more than that are outliers
 
 
 class ModelError(NamedTuple):
@@ -61,6 +67,7 @@ def _quantile(values: Array, share: float) -> float:
 
 def _ratios(sizes: Array, chosen: Array, floor: float) -> Array:
     """Return the logarithm of each row's median chosen size over the typical row's, less what chance explains."""
+    sizes, chosen = sizes.reshape(len(sizes), -1), chosen.reshape(len(sizes), -1)
     counts, ordered = chosen.sum(axis=1), np.sort(np.where(chosen, sizes, np.inf), axis=1)
     medians = np.log(np.maximum(ordered[np.arange(len(ordered)), counts // 2], floor))
     typical = np.sort(medians)[(np.count_nonzero(counts) - 1) // 2]
@@ -69,59 +76,103 @@ def _ratios(sizes: Array, chosen: Array, floor: float) -> Array:
     return np.asarray(np.maximum(ratios - np.clip(ratios, -chance, chance), -0.35))
 
 
-def residual_noise(
-    residuals: Array, levels: Array, steepness: Array, inflation: float, floor: float
-) -> tuple[Noise, ModelError]:
-    """Return the noise and the model's error that (frame, sample) residuals show; those that are NaN say nothing.
-
-    `levels` are the predicted values and `steepness` the squared slopes in frame pixels. A fit absorbs part of the
-    noise, which `inflation` gives back.
-    """
-    sizes, usable = np.abs(residuals) * (_MEDIAN_TO_SIGMA * inflation), np.isfinite(residuals)
+def measure_noise(misfit: Misfit, inflation: float, floor: float) -> tuple[Noise, ModelError]:
+    """Return the noise of the used frames and the model's error. A fit absorbs part of the noise: `inflation` times."""
+    sizes, count = np.abs(misfit.residuals) * (_MEDIAN_TO_SIGMA * inflation), len(misfit.residuals)
+    usable, levels, steepness = np.isfinite(sizes), misfit.levels, misfit.steepness
     if usable.sum() < 20:
-        return Noise(np.full(len(residuals), floor)), ModelError()
-    flat, edges = (
-        usable & (steepness <= _quantile(steepness[usable], 0.5)),
-        usable & (steepness >= _quantile(steepness[usable], 0.8)),
-    )
-    # A noisy frame stands out where the image is flat. A blurred one does at edges, and as its errors do not average
-    # out they count double.
+        return Noise(np.full(count, floor)), ModelError()
+    flat = usable & (steepness <= _quantile(steepness[usable], 0.5))
+    channels = _channels(sizes, flat, floor)
+    if channels is not None:
+        sizes, steepness = sizes / channels[:, None], steepness / channels[:, None] ** 2
+    edges = usable & (steepness >= _quantile(steepness[usable], 0.8))
+    # A noisy frame stands out where the image is flat. One whose blur or motion is not modelled well does at edges,
+    # and as such errors do not average out they count double.
     noisy, blurred = _ratios(sizes, flat, floor), _ratios(sizes, edges, floor)
     ratios = np.where(blurred > 0, np.maximum(noisy, 2 * blurred - noisy), noisy)
-    flat, edges = (chosen & (ratios <= max(0.4, np.median(ratios)))[:, None] for chosen in (flat, edges))
+    sound = (ratios <= max(0.4, np.median(ratios)))[:, None, None]
+    usable, flat, edges = usable & sound, flat & sound, edges & sound
     if not (flat.any() and edges.any()):
-        return Noise(np.full(len(residuals), floor)), ModelError()
+        return Noise(np.full(count, floor)), ModelError()
 
-    middle = _quantile(levels[flat], 0.5)
-    sigma, slope = _dependence(sizes[flat], levels[flat] - middle, floor)
-    excess, steep = (
-        sizes[edges] ** 2 - sigma**2 * np.maximum(1 + slope * (levels[edges] - middle), 0.25),
-        steepness[edges] + 1e-12,
-    )
-    size = np.sqrt(max(_quantile(excess, 0.5), 0))
+    middle, sigma = _quantile(levels[flat], 0.5), max(_quantile(sizes[flat], 0.5), floor)
+    slope = _slope(sizes[usable], levels[usable] - middle, steepness[usable], sigma)
+    noise = Noise(sigma * np.exp(ratios), slope, middle, channels=channels, shares=_shares(misfit.values, sigma))
+    deviations = sigma * np.sqrt(noise.growth(levels))
+    error, misalignment = _model_error(sizes[edges] ** 2 - deviations[edges] ** 2, steepness[edges] + 1e-12)
+    return replace(
+        noise,
+        misalignment=float(np.clip(misalignment / inflation, *_MISALIGNMENT)),
+        correlation=_correlation(misfit.means[:, 0] * inflation / deviations[:, 0], flat[:, 0]),
+        tails=_tails(sizes[flat] / deviations[flat]),
+    ), error
+
+
+def _model_error(excess: Array, steepness: Array) -> tuple[ModelError, float]:
+    """Return the error at edges, whose squared residuals are in `excess` of the noise, and the shift to allow for."""
+    size = float(np.sqrt(max(_quantile(excess, 0.5), 0)))
     # The median by steepness finds the few stars of a dark sky.
-    order = np.argsort(shifts := excess / steep)
-    totals = np.cumsum(steep[order], dtype=float)
+    order = np.argsort(shifts := excess / steepness)
+    totals = np.cumsum(steepness[order], dtype=float)
     displacement = float(np.sqrt(max(shifts[order[np.searchsorted(totals, totals[-1] / 2)]], 0)))
-    misalignment = np.clip(max(size / np.sqrt(_quantile(steep, 0.5)), displacement) / inflation, *_MISALIGNMENT)
-    return Noise(sigma * np.exp(ratios), slope, middle, float(misalignment)), ModelError(float(size), displacement)
+    return ModelError(size, displacement), max(size / np.sqrt(_quantile(steepness, 0.5)), displacement)
 
 
-def _dependence(sizes: Array, levels: Array, floor: float) -> tuple[float, float]:
-    """Return the noise at level zero and the relative slope of its variance, which is zero unless it is plain."""
-    sigma, bins = max(_quantile(sizes, 0.5), floor), 6
-    if len(sizes) < 100 * bins:
-        return sigma, 0.0
-    order = np.argsort(levels)[: len(levels) // bins * bins].reshape(bins, -1)
-    variances, centres = (
-        np.maximum([_quantile(sizes[part], 0.5) for part in order], floor) ** 2,
-        levels[order].mean(axis=1),
-    )
-    errors = (variances + sigma**2) / 2 * (2.4 / np.sqrt(order.shape[1]) + 0.05)
-    design = np.stack([np.ones(bins), centres], axis=1) / errors[:, None]
-    covariance = np.linalg.inv(design.T @ design + 1e-9 * np.eye(2) / errors.min() ** 2)
-    base, slope = covariance @ design.T @ (variances / errors)
+def _channels(sizes: Array, flat: Array, floor: float) -> Array | None:
+    """Return each channel's noise over the usual one's, if any differs by more than chance."""
+    if sizes.shape[1] == 1:
+        return None
+    ratios = _ratios(sizes.swapaxes(0, 1), flat.swapaxes(0, 1), floor)
+    return np.exp(ratios) if ratios.any() else None
+
+
+def _slope(sizes: Array, levels: Array, steepness: Array, sigma: float) -> float:
+    """Return the relative slope of the variance with the level, which is zero unless it is plain.
+
+    Bright things are mostly steep too, so the variance is fitted to both, in bins that reach out to the brightest.
+    """
+    rows, order = [], np.argsort(levels)
+    for band in np.split(order, (len(order) * np.array(_LEVELS)).astype(int)):
+        for part in np.array_split(band[np.argsort(steepness[band])], 3) if len(band) >= 3 * _LEAST_IN_A_BIN else ():
+            rows.append([len(part), *(_quantile(each[part], 0.5) for each in (sizes, levels, steepness))])
+    if len(rows) < 9:
+        return 0.0
+    counts, deviations, centres, edges = np.transpose(rows)
+    variances = np.maximum(deviations, sigma / 2) ** 2
+    # The variance from the median of n samples has a relative error of 2.4 / sqrt(n).
+    errors = variances * (2.4 / np.sqrt(counts) + 0.05)
+    design = np.stack([np.ones_like(centres), centres, edges], axis=1) / errors[:, None]
+    covariance = np.linalg.pinv(design.T @ design, hermitian=True)
+    base, slope, _ = covariance @ design.T @ (variances / errors)
     # Levels that span little more than the noise say nothing of how it grows.
-    if slope < 4 * np.sqrt(covariance[1, 1]) or base <= 0 or np.ptp(centres) < 5 * sigma:
-        return sigma, 0.0
-    return max(float(np.sqrt(base)), floor), float(slope / base)
+    if abs(slope) < 4 * np.sqrt(covariance[1, 1]) or base <= 0 or np.ptp(centres) < 2 * sigma:
+        return 0.0
+    return float(slope / base)
+
+
+def _correlation(means: Array, flat: Array) -> float:
+    """Return the variance of local means of standardised residuals, over that of white noise."""
+    means = np.abs(means[flat & np.isfinite(means)])
+    return max((_quantile(means, 0.5) * _MEDIAN_TO_SIGMA * SIDE) ** 2, 1.0) if len(means) >= _LEAST_IN_A_BIN else 1.0
+
+
+def _tails(sizes: Array) -> float:
+    """Return how much more than Gaussian ones the largest hundredth of standardised residuals are, squared."""
+    return float(np.clip((_quantile(sizes, 0.99) / _MEDIAN_TO_SIGMA / 2.576) ** 2, 1, _HEAVIEST_TAILS))
+
+
+def _shares(values: Array, sigma: float) -> Array | None:
+    """Return for how much of an independent frame each counts, if some repeat the one before.
+
+    With the correlation r of each frame's noise with the next, the best mean of a chain takes r / (1 + r) off the
+    weight of both. A frame that is shown twice so counts once.
+    """
+    differences = np.abs(np.diff(values, axis=0)).mean(axis=(1, 2))
+    correlations = 1 - np.square(differences / (2 * sigma / np.sqrt(np.pi)))
+    if not (repeated := correlations > 0.5).any():
+        return None
+    losses = np.pad(np.where(repeated, correlations / (1 + np.abs(correlations)), 0), 1)
+    shares = 1 - losses[:-1] - losses[1:]
+    runs = np.cumsum(np.r_[0, ~repeated])
+    return np.asarray((np.bincount(runs, shares) / np.bincount(runs))[runs])

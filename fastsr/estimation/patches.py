@@ -71,12 +71,12 @@ def probe_patches(grid: Grid, thumbnail: Views, survey: Patches) -> Patches:
     return Patches(survey.corners[chosen] + (survey.shape - box) // 2, (int(rows), int(columns)))
 
 
-def cut_out(image: Array, region: Region, inner: Patches) -> Array:
-    """Return the image of some patches that lie within a region, from that of the region."""
-    pieces = []
+def cut_out(image: Array, region: Region, inner: Patches, margin: int) -> Array:
+    """Return the image of some patches that lie within a region, with a margin, from that of the region."""
+    pieces, image = [], np.pad(image, [(0, 0), (margin, margin), (margin, margin)], "edge")
     for corner in inner.corners:
         offsets = corner - region.corners
         owner = np.argmax(((offsets >= 0) & (offsets + inner.shape <= region.box)).all(axis=1))
-        first = region.starts[owner] + offsets[owner] - region.margin
-        pieces.append(image[:, *Box.between(first, first + inner.shape + 2 * region.margin).slices()])
+        first = region.starts[owner] + offsets[owner]
+        pieces.append(image[:, *Box.between(first, first + inner.shape + 2 * margin).slices()])
     return np.concatenate(pieces, axis=2)

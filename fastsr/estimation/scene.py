@@ -12,6 +12,7 @@ from fastsr.model.camera import Camera
 from fastsr.model.coverage import STILL, phase_spread, phases
 from fastsr.model.motion import Motion
 from fastsr.priors.base import Scene
+from fastsr.psf import unsmeared
 from fastsr.solve.basis import colour_basis
 from fastsr.solve.interpolation import first_image
 from fastsr.solve.region import Region
@@ -49,7 +50,7 @@ def scene_for_priors(
         detail=statistics.clean_detail(camera.sigma) * unit,
         contrast=unit,
         scale=float(np.sqrt(grid.scale.prod())),
-        blur=camera.psfs[camera.frames[0]].width(grid.scale),
+        blur=unsmeared(camera.psfs[camera.frames[0]]).width(grid.scale),
         model_error=displacement,
     )
 
@@ -58,7 +59,7 @@ def inspect(region: Region, camera: Camera) -> Statistics:
     """Look at the reference, or at three frames if there is none."""
     pitch = region.burst.pitch
     frames = camera.frames[:3] if camera.reference is None else np.array([camera.reference])
-    views = next(region.batches(frames, camera.motion)).views
+    views = next(region.batches(frames)).views
     still = phase_spread(phases(camera.motion.select(camera.frames), region.grid, pitch)) < STILL
     smooth = smooth_area_noise(views, pitch)
     floor = noise_floor(views, smooth, still=still)

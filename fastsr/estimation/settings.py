@@ -17,9 +17,10 @@ from fastsr.model.camera import Camera
 from fastsr.model.motion import Motion
 from fastsr.priors import Flat, Gaussian, HuberBlend, Markov, Prior
 from fastsr.priors.base import Scene
-from fastsr.psf import PSF, with_fill
+from fastsr.psf import PSF, rebased, unsmeared, with_fill
 from fastsr.request import Request
 from fastsr.solve.basis import Basis
+from fastsr.solve.consensus import judged
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.region import Region
 from fastsr.solvers import ConjugateGradient, Solver
@@ -47,11 +48,15 @@ def choose_settings(burst: Burst, measurement: Measurement, request: Request) ->
 
     region = Region(burst, request.grid, measurement.probe.patches, camera, request.memory)
     probe = Estimate.of(region, camera, Basis(statistics.colours), measurement.probe.image, interpolated=False)
+    probe = judged(probe, Robust())
     noise = camera.sigma if request.noise else None
     evidence = None if request.tuning == "holdout" else Evidence(probe, Robust(), noise)
 
     measured = measured_width(measurement, request, evidence)
     open_psfs = request.psfs or (measured or USUAL_PSF,) * burst.count
+    if len(set(open_psfs)) == 1:
+        base = unsmeared(open_psfs[0])
+        open_psfs = rebased(camera.psfs, lambda _: base)
     camera = replace(camera, psfs=with_fill(open_psfs, 1.0))
     scene = _scene(burst, replace(measurement, camera=camera), request)
     # The camera is judged under the default prior, so that it does not depend on the user's.

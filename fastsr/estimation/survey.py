@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastsr.core.arrays import Array
 from fastsr.core.grid import transform
-from fastsr.estimation.noise import ModelError, residual_noise
-from fastsr.estimation.residuals import Residuals, sample_residuals
+from fastsr.estimation.exposures import relit_by, smeared_by, smears_of
+from fastsr.estimation.misfit import Misfit, misfit_of
+from fastsr.estimation.noise import ModelError, measure_noise
+from fastsr.estimation.residuals import sample_residuals
 from fastsr.estimation.scene import Statistics, scene_for_priors
 from fastsr.losses import Robust
 from fastsr.model.camera import Camera
@@ -16,6 +19,7 @@ from fastsr.model.noise import Noise
 from fastsr.priors import HuberBlend
 from fastsr.request import Request
 from fastsr.solve.basis import Basis
+from fastsr.solve.consensus import judged
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.interpolation import first_image
 from fastsr.solve.objective import Objective
@@ -28,6 +32,7 @@ from fastsr.solvers.minimize import minimize
 _ROUNDS = 6  # two usually do, but large frames were registered on thumbnails and start further off
 _SOLVER = ConjugateGradient(maxiter=3, rtol=0, line_tolerance=0.3)
 _SETTLED = 0.06  # frame pixels by which a round may move the frames and leave too little error to pass for warping
+_BLUR_SETTLED = 0.1  # frame pixels squared
 _WARPED = 0.012  # frame pixels of local displacement from which motion counts as dense
 
 
@@ -50,25 +55,32 @@ def survey(region: Region, camera: Camera, statistics: Statistics, request: Requ
     for round_ in range(_ROUNDS):
         last, before = settled or round_ == _ROUNDS - 1, estimate.camera
         prior = HuberBlend().guessed(scene_for_priors(region.burst, region.grid, before, statistics))
+        estimate = judged(estimate, Robust())
         folds = fold_frames(estimate, Robust()).folds
         objective = Objective(estimate, folds, prior)
         found = minimize(objective.problem(), estimate.variable, _SOLVER)
         estimate = estimate.solved(found.x) if found.steps else estimate
 
         seen, leverage = compare(estimate), objective.leverage()
-        residuals = sample_residuals(seen, warping=model == "auto" and last)
-        noise, model_error = _noise(residuals, leverage, statistics.noise_floor, region.burst.count)
+        misfit = misfit_of(estimate, [scene[0] for scene in seen.scenes])
+        noise, model_error = _noise(misfit, before, leverage, statistics.noise_floor)
         estimate = replace(estimate, camera=replace(before, noise=request.noise or noise))
-        # Other errors of the model look a little like displacements too.
-        if residuals.warping > max(_WARPED, 0.38 * model_error.displacement) and residuals.significance > 3:
-            return Survey(estimate, folds, model_error, warped=True)
+        if model == "auto" and last:
+            residuals = sample_residuals(seen, warping=True)
+            # Other errors of the model look a little like displacements too.
+            if residuals.warping > max(_WARPED, 0.38 * model_error.displacement) and residuals.significance > 3:
+                return Survey(estimate, folds, model_error, warped=True)
 
         # Until the frames have settled once, their errors would pass for a richer model.
         fitted = before.motion.model if model and not round_ else model
         estimate = _refined(replace(seen, estimate=estimate), fitted, leverage, request)
+        if not request.lighting:
+            estimate = replace(estimate, camera=replace(estimate.camera, lighting=relit_by(before, misfit.exposures)))
         if last:
             break
-        settled = _movement(region, before, estimate.camera) < _SETTLED
+        estimate = _with_own_blurs(estimate, misfit, request)
+        sharpening = np.abs(smears_of(estimate.camera) - smears_of(before)).max()
+        settled = _movement(region, before, estimate.camera) < _SETTLED and sharpening < _BLUR_SETTLED
     return Survey(estimate, folds, model_error, warped=False)
 
 
@@ -80,19 +92,35 @@ def _start(region: Region, camera: Camera, statistics: Statistics, request: Requ
     return replace(estimate, camera=refined_flow(compare(estimate), request.blocks)) if request.blocks else estimate
 
 
-def _noise(found: Residuals, leverage: float, floor: float, count: int) -> tuple[Noise, ModelError]:
-    """Return the noise of all `count` frames. Those that are not used have the usual one."""
-    noise, model_error = residual_noise(found.residuals, found.levels, found.steepness, (1 - leverage) ** -0.5, floor)
-    sigmas = np.full(count, np.median(noise.sigmas))
-    sigmas[found.frames] = noise.sigmas
-    return replace(noise, sigmas=sigmas), model_error
+def _noise(misfit: Misfit, camera: Camera, leverage: float, floor: float) -> tuple[Noise, ModelError]:
+    """Return the noise of all frames. Those that are not used have the usual one."""
+    noise, model_error = measure_noise(misfit, (1 - leverage) ** -0.5, floor)
+
+    def of_all(values: Array) -> Array:
+        filled = np.full(len(camera.psfs), np.median(values))
+        filled[camera.frames] = values
+        return filled
+
+    shares = None if noise.shares is None else of_all(noise.shares)
+    return replace(noise, sigmas=of_all(noise.sigmas), shares=shares), model_error
+
+
+def _with_own_blurs(estimate: Estimate, misfit: Misfit, request: Request) -> Estimate:
+    """Return the estimate with the frames in groups of like blur, unless the request says all about them."""
+    if request.psfs and (request.noise or len(set(request.psfs)) > 1):
+        return estimate
+    psfs = smeared_by(estimate.camera, misfit.exposures, estimate.scale, given=request.psfs is not None)
+    if psfs == estimate.camera.psfs:
+        return estimate
+    camera = replace(estimate.camera, psfs=psfs)
+    return replace(estimate, camera=camera, groups=camera.groups(estimate.burst.shape, estimate.scale))
 
 
 def _refined(seen: Comparisons, model: str | None, leverage: float, request: Request) -> Estimate:
-    """Return the estimate with the lighting, the matrices and the flow improved, as far as they are open."""
+    """Return the estimate with the matrices and the flow improved, as far as they are open."""
     estimate = seen.estimate
-    if model or not request.lighting:
-        estimate = replace(estimate, camera=refined_matrices(seen, model, not request.lighting, leverage))
+    if model:
+        estimate = replace(estimate, camera=refined_matrices(seen, model, leverage))
     if isinstance(request.motion, str) and estimate.camera.motion.dense:
         estimate = replace(estimate, camera=refined_flow(replace(seen, estimate=estimate), request.blocks))
     return estimate

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastsr.estimation.validation import Trial, Validation
 from fastsr.priors import Markov
-from fastsr.psf import PSF, Gaussian
+from fastsr.psf import PSF, Gaussian, rebased, unsmeared
 
 Settings = tuple[Markov, tuple[PSF, ...]]
 
@@ -61,10 +61,10 @@ def tune_shape(validation: Validation, best: Trial, gaussians: tuple[PSF, ...]) 
 
 
 def _widened(trial: Trial, steps: int, weight_steps: float) -> Settings:
-    psf = trial.psfs[0]
+    psf = unsmeared(trial.psfs[0])
     assert isinstance(psf, Gaussian)
     wider = replace(psf, sigma=round(float(np.max(psf.sigma)) * _WIDER**steps, 3))
-    return trial.prior.adjusted("weight", weight_steps, []), (wider,) * len(trial.psfs)
+    return trial.prior.adjusted("weight", weight_steps, []), rebased(trial.psfs, lambda _: wider)
 
 
 def tune_width(validation: Validation, best: Trial) -> Trial:

@@ -58,7 +58,9 @@ class Validation:
         return estimate, objective, held
 
     def _error(self, folds: list[Fold], image: Array) -> float:
-        fit = sum(dot(image, fold.normal(image)) - 2 * dot(image, fold.right_side()) for fold in folds)
+        precisions = self.estimate.camera.noise.precisions(self.estimate.burst.channels).astype(image.dtype)
+        weighted = image * precisions[:, None, None]
+        fit = sum(dot(weighted, fold.normal(image)) - 2 * dot(weighted, fold.right_side()) for fold in folds)
         return float(max(fit + self.constant, 0) / max(self.samples, 1e-9) + 1e-12)
 
     def errors(self, prior: Markov, psfs: tuple[PSF, ...], solver: Solver) -> list[float]:

@@ -5,20 +5,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsr.kernels.geometry import FIRST, PLACES, Geometry, place, placed
+from fastsr.kernels.geometry import FIRST, LEFT, PLACES, TOP, Geometry, Placed, bilinear, cell, place, placed
 from fastsr.kernels.simd.compiling import helper, kernel
-from fastsr.kernels.simd.lanes import WIDTH, Lanes, sqrt, total, where
+from fastsr.kernels.simd.lanes import WIDTH, Lanes, convert, sqrt, total, where
 from fastsr.kernels.simd.memory import gather_pairs, load, scratch, store, zeros
 
-GAIN, OFFSET, VARIANCE, SLOPE, LEVEL, SLACK, LENIENCE, FLOW_ERROR, SPIKE, ENERGY, BIAS, ROUNDING = range(12)
+GAIN, OFFSET, VARIANCE, SLOPE, LEVEL, SLACK, SHARE, FLOW_ERROR, SPIKE, ENERGY, BIAS, ROUNDING = range(12)
+CHANGE_TOLERANCE, CHANGE_WEIGHT, COLUMNS = range(12, 15)
 """The columns of the table of each view's parameters.
 
 A sample's noise has the variance ``VARIANCE * (1 + SLOPE * (level - LEVEL))``. Its residual may be larger by what a
-displacement of SLACK image pixels explains. Against that tolerance, it loses weight if its own squared residual is
-over SPIKE, if the squared mean around it is over BIAS, or if the mean square around it is over ENERGY; aliased detail
-has no mean but may be slow to converge, so for that test the displacement is larger by LENIENCE. What a displacement
-of FLOW_ERROR explains counts as noise in the weight itself. A positive ROUNDING makes the loss the absolute residual,
-rounded off below that many standard deviations.
+displacement of SLACK image pixels explains, and by as much as the verdict says that all frames stray there. Against
+that tolerance, it loses weight if its own squared residual is over SPIKE, if the squared mean around it is over BIAS, or
+if the mean square around it is over ENERGY. Its weight is multiplied by SHARE, and what a displacement of FLOW_ERROR
+explains counts as noise in it. Where the verdict is that the scene changes, the tolerance and the weight grow by the
+shares CHANGE_TOLERANCE and CHANGE_WEIGHT. A positive ROUNDING makes the loss the absolute residual, rounded off below
+that many standard deviations.
 """
 
 Row = tuple[float, ...]
@@ -27,6 +29,7 @@ SIDE = 5
 """The side of the neighbourhood."""
 
 _CLIP = 16.0  # tolerances; this keeps one wild pixel from condemning its neighbours
+_UNEVEN = 3.0  # the most by which brightness changes a weight; bright stars would otherwise be left to the prior
 _POWER, _SQUARE, _BASE, _VARIANCE, _STEEPNESS, _CLIPPED, _SIGNED, _LINES = range(8)
 
 
@@ -42,38 +45,57 @@ def _sum(lines: NDArray[Any], at: int, stride: int) -> Lanes:
 def read_row(table: NDArray[Any], view: int) -> Row:
     """Return a view's parameters as a tuple, which stays in registers."""
     t = table[view]
-    return t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], t[8], t[9], t[10], t[11]
+    return t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], t[8], t[9], t[10], t[11], t[12], t[13]
+
+
+@helper
+def look_up(verdict: NDArray[Any], cells: NDArray[Any], top: Lanes, left: Lanes) -> Lanes:
+    """Return the verdict at some pixels of the image. `cells` is the zoom and the shift to it, in (y, x)."""
+    rows, columns = verdict.shape
+    y, x = (top + 0.5) * cells[0] + cells[2], (left + 0.5) * cells[1] + cells[3]
+    row, column, down, right = cell(y, x, 0.0, rows - 1.0, 0.0, columns - 1.0)
+    return bilinear(verdict, FIRST, convert(row, np.int32) * columns + convert(column, np.int32), down, right)
 
 
 @helper
 def compare(
-    image: NDArray[Any], start: int, index: Lanes, down: Lanes, right: Lanes, value: Lanes, share: float, given: Row
+    image: NDArray[Any],
+    start: int,
+    sample: Placed,
+    value: Lanes,
+    share: float,
+    precision: float,
+    given: Row,
 ) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
     """Return one channel's squared value, and its `share` of the squared residual, level, steepness and residual."""
+    index, down, right, _ = sample
     top_left, top_right = gather_pairs(image, start, index)
     bottom_left, bottom_right = gather_pairs(image, start + image.shape[2], index)
     upper, lower = top_right - top_left, bottom_right - bottom_left
     top = top_left + right * upper
     slope_y, slope_x = bottom_left + right * lower - top, upper + down * (lower - upper)
     seen, value = (top + down * slope_y) * given[GAIN], value - given[OFFSET]
-    signed, steepness = (value - seen) * share, (slope_y * slope_y + slope_x * slope_x) * (given[GAIN] ** 2 * share)
-    return value * value, signed * (value - seen), (seen + given[OFFSET]) * share, steepness, signed
+    residual, steepness = value - seen, (slope_y * slope_y + slope_x * slope_x) * (given[GAIN] ** 2 * share * precision)
+    square, signed = residual * residual * (share * precision), residual * (share * precision**0.5)
+    return value * value * precision, square, (seen + given[OFFSET]) * share, steepness, signed
 
 
 @helper
 def evidence(
-    mask: Lanes, level: Lanes, square: Lanes, signed: Lanes, steepness: Lanes, given: Row
+    mask: Lanes, level: Lanes, square: Lanes, signed: Lanes, steepness: Lanes, verdict: Lanes, given: Row
 ) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
     """Return a sample's plain weight and its variance, then the steepness and residuals that its neighbours see."""
-    variance = max((level - given[LEVEL]) * given[SLOPE] + 1.0, 0.25) * given[VARIANCE]
-    strict = (variance + steepness * given[SLACK] ** 2) * _CLIP
-    clipped, limit = min(square, strict + steepness * (given[LENIENCE] ** 2 * _CLIP)), sqrt(strict)
-    counts = mask > 0
+    growth, change = max((level - given[LEVEL]) * given[SLOPE] + 1.0, 0.25), max(-verdict, 0.0)
+    weight = mask * (change * given[CHANGE_WEIGHT] + 1.0) * (given[SHARE] / given[VARIANCE]) / min(growth, _UNEVEN)
+    leniency = max(verdict, 0.0) + change * given[CHANGE_TOLERANCE] + 1.0
+    variance, steepness = growth * leniency * given[VARIANCE], steepness * leniency
+    most, counts = (variance + steepness * given[SLACK] ** 2) * _CLIP, mask > 0
+    limit = sqrt(most)
     return (
-        mask / variance,
+        weight,
         variance,
         where(counts, steepness, 0.0),
-        where(counts, clipped, 0.0),
+        where(counts, min(square, most), 0.0),
         where(counts, min(max(signed, -limit), limit), 0.0),
     )
 
@@ -86,12 +108,12 @@ def judge(
     edges, energy, bias = pooled
     tolerance = variance + edges * given[SLACK] ** 2
     usual = max(max(tolerance, energy), variance + steepness * given[SLACK] ** 2)
-    excess = max(energy / ((tolerance + edges * given[LENIENCE] ** 2) * given[ENERGY]), square / (usual * given[SPIKE]))
+    excess = max(energy / (tolerance * given[ENERGY]), square / (usual * given[SPIKE]))
     trust = 1.0 / max(max(excess, bias * bias * (SIDE**2 / given[BIAS]) / tolerance), 1.0)
     trust *= trust
     if given[BIAS] < np.inf:
         # Far past the tolerance even a small weight would leave a ghost.
-        trust *= min(tolerance * 64.0 / (square + 1e-30), 1.0)
+        trust *= min(tolerance * (4 * given[SPIKE]) / (square + 1e-30), 1.0)
     weight = base * trust * variance / (variance + edges * given[FLOW_ERROR] ** 2)
     if given[ROUNDING] > 0:
         distance = sqrt(square * base)
@@ -108,13 +130,16 @@ def weigh(
     views: NDArray[Any],
     masks: NDArray[Any],
     table: NDArray[Any],
+    precisions: NDArray[Any],
+    verdict: NDArray[Any],
+    verdict_cells: NDArray[Any],
     unit: float,
     out: NDArray[Any],
     losses: NDArray[np.float64],
 ) -> None:
     """Fill rows of `out` (view, row, col), counted across views, with `unit` over the variance each sample deserves.
 
-    `losses` gets each row's loss for an image of zero, under these weights.
+    `precisions` are those of the channels, and `verdict` may be empty. `losses` gets each row's loss for an image of zero, under these weights.
     """
     _, channels, height, width = views.shape
     size, stride, half = image.shape[1] * image.shape[2], (width // WIDTH + 2) * WIDTH, SIDE // 2
@@ -132,9 +157,9 @@ def weigh(
                 for channel in range(channels):
                     at = ((view * channels + channel) * height + row) * width
                     for column in range(0, width, WIDTH):
-                        index, down, right, _ = placed(cells, places, column)
+                        sample = placed(cells, places, column)
                         value = load(views, at + column, width - column)
-                        parts = compare(image, channel * size, index, down, right, value, 1 / channels, given)
+                        parts = compare(image, channel * size, sample, value, 1 / channels, precisions[channel], given)
                         for part, line in enumerate((_POWER, _SQUARE, _VARIANCE, _STEEPNESS, _SIGNED)):
                             target = slot + line * stride + column
                             store(
@@ -145,12 +170,17 @@ def weigh(
                 if masks.shape[0] and inside:
                     mask *= load(masks, (view * height + row) * width + column, width - column)
                 level, square = load(ring, at + _VARIANCE * stride, WIDTH), load(ring, at + _SQUARE * stride, WIDTH)
+                said = zeros(views)
+                if verdict.size:
+                    top, left = load(places, TOP * stride + column, WIDTH), load(places, LEFT * stride + column, WIDTH)
+                    said = look_up(verdict, verdict_cells, top, left)
                 lines = evidence(
                     mask,
                     level,
                     square,
                     load(ring, at + _SIGNED * stride, WIDTH),
                     load(ring, at + _STEEPNESS * stride, WIDTH),
+                    said,
                     given,
                 )
                 for line in range(_BASE, _LINES):

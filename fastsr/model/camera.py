@@ -34,11 +34,22 @@ class Camera:
     """The frames that count."""
     reference: int | None
     """The frame that wins where frames disagree, if there is one."""
+    moment: bool | None = None
 
     @property
     def sigma(self) -> float:
         """The noise of a typical frame, whose samples have a weight of one."""
         return float(np.median(self.noise.sigmas[self.frames]))
+
+    @property
+    def weights(self) -> Array:
+        """The weight of each frame's usual sample."""
+        return np.asarray((self.sigma / self.noise.sigmas) ** 2 * (1 if self.noise.shares is None else self.noise.shares))
+
+    @property
+    def independent(self) -> float:
+        """The number of frames, with those that repeat each other counted once."""
+        return float(len(self.frames) if self.noise.shares is None else self.noise.shares[self.frames].sum())
 
     def groups(self, frame_shape: Shape, scale: Array) -> list[Group]:
         """Return the sets of frames that can share one blur of the image.

@@ -80,6 +80,13 @@ class Sampler:
         )
         return sparse
 
+    def shifted(self, step: Array) -> "Sampler":
+        """Return the sampler of the points a (row, col) `step` of the image further, wherever they fall."""
+        other, geometry = copy.copy(self), self.geometry
+        anywhere = np.tile(ANYWHERE, (self.shape[0], 1))
+        other.geometry = geometry._replace(matrices=affine(shift=step) @ geometry.matrices, bounds=anywhere)
+        return other
+
     def within(self, bounds: ArrayLike, module: Any = np) -> Array:
         """Return which (view, row, col) samples fall within other bounds."""
         other = copy.copy(self)

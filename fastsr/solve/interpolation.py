@@ -44,16 +44,12 @@ def _mean(region: Region, camera: Camera, frames: Array) -> tuple[Array, Array]:
 def first_image(region: Region, camera: Camera, frames: Array) -> Array:
     """Return a blurred image from some frames, to start from.
 
-    It is the median of three bilinear interpolations, which shows no wild pixel or passing thing of one frame: of the
-    reference and its neighbours in time, or of a third of the frames each if there is no reference.
+    It is the median of the bilinear interpolations of three frames that lie far apart in time, so it shows no wild
+    pixel or passing thing of one of them.
     """
     if len(frames) < 3:
         return region.extended(filled(*_mean(region, camera, frames)))
-    nearest = frames[np.argsort(np.abs(frames - (camera.reference or 0)), kind="stable")]
-    a, b, c = (
-        _divided(*_mean(region, camera, frames[third::3] if camera.reference is None else nearest[third : third + 1]))
-        for third in range(3)
-    )
+    a, b, c = (_divided(*_mean(region, camera, frames[[len(frames) * sixths // 6]])) for sixths in (1, 3, 5))
     median: Array = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
     # Where one is missing the darker is taken, since wild pixels are mostly bright.
     gaps = np.isnan(median)

@@ -34,10 +34,16 @@ class Objective:
         densities = _densities(estimate, share)
         power = sum(density * fold.blur.power for fold, density in zip(self.folds, densities, strict=True))
         shares = np.ones(burst.planes) if burst.mosaic is None else np.bincount(burst.mosaic.ravel()) / 4
-        self.powers = [power * each for each in shares @ basis.colours**2]
+        precisions = estimate.camera.noise.precisions(burst.channels)
+        self.powers = [power * each for each in (shares * precisions) @ basis.colours**2]
+        self._weighted = replace(basis, colours=precisions[:, None] * basis.colours)
         self.spectrum = self.field.spectrum if self.field else 0.05 * self.powers[0][0, 0]
         self._radius = min(int(estimate.scale.max() + 1.5), 6)
-        self._pixels_to_a_sample = estimate.scale.prod() * burst.planes / burst.channels / len(estimate.camera.frames)
+        self._pixels_to_a_sample = estimate.scale.prod() * burst.planes / burst.channels / estimate.camera.independent
+
+    def gathered(self, sums: Array, out: Array | None = None) -> Array:
+        """Return the gradient in the variable from that in each channel, which counts by its precision."""
+        return self._weighted.mixed(sums, adjoint=True, out=out)
 
     def normal(self, variable: Array, out: Array) -> Array:
         """Write the product with the data term's matrix, and return it."""
@@ -45,14 +51,14 @@ class Objective:
         total = self.folds[0].normal(image, out if image is variable else None)
         for fold in self.folds[1:]:
             combine(1, total, 1, fold.normal(image), total)
-        return self.basis.mixed(total, adjoint=True, out=out)
+        return self.gathered(total, out)
 
     def right_side(self) -> Array:
         """Return the data term's gradient at a variable of zero, negated."""
         total = self.folds[0].right_side()
         for fold in self.folds[1:]:
             combine(1, total, 1, fold.right_side(), total)
-        return self.basis.mixed(total, adjoint=True)
+        return self.gathered(total)
 
     def penalty(self, variable: Array, base: Array, out: Array) -> float:
         """Write `base` plus the prior's gradient, and return its value."""
@@ -95,13 +101,14 @@ class Objective:
 def _densities(estimate: Estimate, share: float) -> list[float]:
     """Return the mean weight of each group's samples to a pixel."""
     camera = estimate.camera
-    weights = (camera.lighting.gains * camera.sigma / camera.noise.sigmas) ** 2 * share
+    weights = camera.lighting.gains**2 * camera.weights * share
     return [weights[group.frames].sum() / abs(np.linalg.det(group.jacobian)) for group in estimate.groups]
 
 
 def frame_gradients(estimate: Estimate, loss: Loss) -> list[Callable[[Array], Array]]:
     """Return, for each frame, the gradient of its share of the data term as a function of the variable."""
     camera, basis = estimate.camera, estimate.basis
+    precisions = camera.noise.precisions(estimate.burst.channels)[:, None, None]
 
     def gradient(blur: Blur, batch: Batch, weights: Array, variable: Array) -> Array:
         sampler, lighting = estimate.region.sampler(batch, camera.motion), camera.lighting.table[batch.frames]
@@ -109,6 +116,7 @@ def frame_gradients(estimate: Estimate, loss: Loss) -> list[Callable[[Array], Ar
         residuals = sampler.sample(blur(basis.mixed(variable))) - (batch.views.values - offsets) / gains
         sums = np.zeros_like(variable)
         sampler.fold(residuals, sums, None, weights, lighting**2 * (1, 0))
+        sums *= precisions
         return basis.mixed(blur(sums, adjoint=True), adjoint=True)
 
     blurs = [basis.before(blur) for blur in estimate.blurs]

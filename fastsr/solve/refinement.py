@@ -13,7 +13,6 @@ from fastsr.model.sampler import Sampler
 from fastsr.registration.blocks import search_blocks
 from fastsr.registration.dense import improve_flow
 from fastsr.registration.gauss_newton import Equations, gather, with_slopes
-from fastsr.registration.photometry import anchored_lighting, relit
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.region import Batch
 
@@ -53,8 +52,8 @@ def compare(estimate: Estimate) -> Comparisons:
     return Comparisons(estimate, [with_slopes(blur(image)) for blur in estimate.blurs])
 
 
-def refined_matrices(seen: Comparisons, model: str | None, relight: bool, leverage: float) -> Camera:
-    """Take a Gauss-Newton step on every frame's matrix, unless `model` is None, and on its lighting if asked.
+def refined_matrices(seen: Comparisons, model: str, leverage: float) -> Camera:
+    """Take a Gauss-Newton step on every frame's matrix.
 
     The image follows each frame by the share `leverage`, which hides as much of its error, so the step is that much
     longer. The reference moves too, and all frames are then carried back by its step: an image that is slightly out
@@ -66,16 +65,12 @@ def refined_matrices(seen: Comparisons, model: str | None, relight: bool, levera
         np.add.at(products, batch.frames, gather(scene, sampler, batch.views, table, shape))
     equations = Equations(products[used], camera.motion.matrices[used], shape)
     model = equations.simplest_model(_PENALTY) if model == "auto" else model
-    stepped, change, _ = equations.solve(model, 1 / (1 - leverage))
+    stepped, _, _ = equations.solve(model, 1 / (1 - leverage))
     anchors = np.flatnonzero((used == camera.reference) | (camera.reference is None))
-    if model and plausible(stepped, shape).all():
+    if plausible(stepped, shape).all():
         matrices = camera.motion.matrices.copy()
         matrices[used] = anchored(stepped, anchors, model, shape)
         camera = replace(camera, motion=replace(camera.motion, matrices=matrices, model=model))
-    if relight:
-        lighting = camera.lighting.table.copy()
-        lighting[used] = anchored_lighting(relit(lighting[used], change), anchors)
-        camera = replace(camera, lighting=camera.lighting.with_table(lighting))
     return camera
 
 

@@ -1,6 +1,7 @@
 """The part of the output that is being solved, and the windows of the frames that see it."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,9 @@ from fastsr.model.motion import Motion
 from fastsr.model.sampler import Sampler
 from fastsr.psf import PSF
 
+STEP = 3
+"""Frame pixels between those that stand for all where a sample will do. It is odd, which keeps a mosaic."""
+
 _SPARE = 3  # frame pixels around a window, for the motion to be refined in
 
 
@@ -23,10 +27,18 @@ class Batch(NamedTuple):
     patches: Array
     origins: Array
     views: Views
+    step: int = 1
+    """Frame pixels between two pixels of a view."""
 
     def select(self, chosen: Array) -> "Batch":
         """Return some of the views."""
-        return Batch(self.frames[chosen], self.patches[chosen], self.origins[chosen], self.views.select(chosen))
+        return Batch(self.frames[chosen], self.patches[chosen], self.origins[chosen], self.views.select(chosen), self.step)
+
+    def every(self, step: int) -> "Batch":
+        """Return every `step`-th pixel of the views, without a copy."""
+        values, weights = self.views
+        views = Views(values[..., ::step, ::step], None if weights is None else weights[..., ::step, ::step])
+        return self._replace(views=views, step=self.step * step)
 
 
 class Patches(NamedTuple):
@@ -62,7 +74,7 @@ class Region:
     """
 
     def __init__(self, burst: Burst, grid: Grid, patches: Patches, camera: Camera, memory: float) -> None:
-        self.burst, self.grid, self.memory, self._lighting = burst, grid, memory, camera.lighting
+        self.burst, self.grid, self.memory, self._camera = burst, grid, memory, camera
         self.corners, self.box = corners, box = patches
         self.margin = margin = margin_for(camera.psfs, grid)
         pitch = box[1] + 2 * margin
@@ -70,8 +82,6 @@ class Region:
         self.starts = np.stack([np.full(len(corners), margin), margin + pitch * np.arange(len(corners))], axis=1)
         self.placements = affine(shift=self.starts - corners) @ grid.placement
         self.bounds = np.repeat(self.starts - 0.5, 2, axis=1) + np.array([0, box[0], 0, box[1]])
-        self._kept: dict[bytes, list[Batch]] = {}
-        self._held = 0.0
 
     def crop(self, image: Array, patch: int = 0) -> Array:
         """Return one box of a (..., row, col) image of the region."""
@@ -95,13 +105,14 @@ class Region:
             self.placements[batch.patches],
             frames=batch.frames,
             origins=batch.origins,
+            step=batch.step,
             bounds=self.bounds[batch.patches],
             mosaic=self.burst.mosaic,
         )
 
     def passes(self, frames: Array, motion: Motion) -> Iterator[tuple[Batch, Sampler]]:
         """Yield the views of some frames, with where they fall."""
-        for batch in self.batches(frames, motion):
+        for batch in self.batches(frames):
             yield batch, self.sampler(batch, motion)
 
     def _windows(self, frames: Array, motion: Motion) -> tuple[Array, Shape]:
@@ -116,29 +127,36 @@ class Region:
         limit = np.array(self.burst.shape)
         first = np.clip(points.min(axis=2) - spare, 0, limit).astype(int).reshape(-1, 2)
         last = np.clip(points.max(axis=2) + spare + 1, 0, limit).astype(int).reshape(-1, 2)
-        # Even origins keep the phase of a mosaic.
-        first -= first % 2
+        # Such origins keep the phase of a mosaic, and give all tiles the same pixels at every `STEP`.
+        first -= first % (2 * STEP)
         shape = np.clip((last - first).max(axis=0), 2, limit)
-        shape += (limit - shape) % 2
+        shape += (limit - shape) % (2 * STEP)
         return np.minimum(first, limit - shape), (int(shape[0]), int(shape[1]))
 
-    def batches(self, frames: Array, motion: Motion) -> Iterator[Batch]:
-        """Yield the views of some frames, a batch at a time."""
-        if (key := frames.tobytes()) in self._kept:
-            yield from self._kept[key]
-            return
-        origins, shape = self._windows(frames, motion)
-        patches = len(self.corners)
+    def _read(self, frames: Array) -> Batch:
+        origins, shape = self._layout
+        patches, places = len(self.corners), np.searchsorted(self._camera.frames, frames)
+        origins, owners = origins.reshape(-1, patches, 2)[places].reshape(-1, 2), np.repeat(frames, patches)
+        views = self.burst.views(owners, origins, shape, self._camera.lighting)
+        return Batch(owners, np.tile(np.arange(patches), len(frames)), origins, views)
+
+    @cached_property
+    def _layout(self) -> tuple[Array, Shape]:
+        return self._windows(self._camera.frames, self._camera.motion)
+
+    @cached_property
+    def _whole(self) -> Batch:
+        return self._read(self._camera.frames)
+
+    def batches(self, frames: Array, step: int = 1) -> Iterator[Batch]:
+        """Yield every `step`-th pixel of the views of some of the camera's frames, a batch at a time."""
+        rows, columns = self._layout[1]
         # Besides the values there are their masks and their weights.
-        size = len(origins) * shape[0] * shape[1] * (self.burst.channels + 2) * self.burst.dtype.itemsize
-        keep, batches = self._held + size <= self.memory, []
-        count = 1 if keep else min(int(np.ceil(size / min(self.memory / 4, 3e7))), len(frames))
-        for chosen in np.array_split(np.arange(len(origins)).reshape(-1, patches), count):
-            views = chosen.ravel()
-            owners = frames[views // patches]
-            windows = self.burst.views(owners, origins[views], shape, self._lighting)
-            batch = Batch(owners, views % patches, origins[views], windows)
-            batches += [batch] if keep else []
-            yield batch
-        if keep:
-            self._kept[key], self._held = batches, self._held + size
+        size = len(self.corners) * rows * columns * (self.burst.channels + 2) * self.burst.dtype.itemsize
+        if size * len(self._camera.frames) > self.memory:
+            count = min(int(np.ceil(size * len(frames) / min(self.memory / 4, 3e7))), len(frames))
+            for some in np.array_split(frames, count) if count else ():
+                yield self._read(some).every(step)
+        elif len(frames):
+            whole = self._whole.every(step)
+            yield whole if len(frames) == len(self._camera.frames) else whole.select(np.isin(whole.frames, frames))

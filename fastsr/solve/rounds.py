@@ -11,11 +11,11 @@ from fastsr.core.arrays import Array
 from fastsr.core.devices import to_module
 from fastsr.core.grid import Box
 from fastsr.solve.basis import Basis
+from fastsr.solve.consensus import judged
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.interpolation import first_image
 from fastsr.solve.objective import Objective, frame_gradients
 from fastsr.solve.plan import Plan
-from fastsr.solve.reference import towards_reference
 from fastsr.solve.refinement import compare, refined_flow, refined_matrices
 from fastsr.solve.region import Region
 from fastsr.solve.rings import without_rings
@@ -64,6 +64,7 @@ def solve_region(
 
     for round_, count in enumerate(plan.steps):
         estimate = _with_refined_motion(estimate, plan) if plan.joint else estimate
+        estimate = judged(estimate, plan.loss)
         folds, constant = fold_frames(estimate, plan.loss, watch)
         problem = Objective(estimate, folds, plan.prior).problem(partial(frame_gradients, estimate, plan.loss))
         density = sum(fold.densest(4 * estimate.scale.prod()) for fold in folds) if plan.rehearsal else 0.0
@@ -84,6 +85,7 @@ def settle_flow(plan: Plan, region: Region) -> Estimate:
     """Alternate between a rough image of a region and its flow."""
     estimate = _start(plan, region)
     for _ in range(plan.flow_rounds):
+        estimate = judged(estimate, plan.loss)
         problem = Objective(estimate, fold_frames(estimate, plan.loss).folds, plan.prior).problem()
         estimate = _with_refined_motion(estimate.solved(minimize(problem, estimate.variable, _ROUGH).x), plan)
     return estimate
@@ -107,15 +109,13 @@ def _with_refined_motion(estimate: Estimate, plan: Plan) -> Estimate:
     if estimate.interpolated and not (plan.blocks and plan.start is not None):
         return estimate
     motion, seen = estimate.camera.motion, compare(estimate)
-    camera = refined_flow(seen, plan.blocks) if motion.dense else refined_matrices(seen, motion.model, False, 0.0)
+    camera = refined_flow(seen, plan.blocks) if motion.dense else refined_matrices(seen, motion.model, 0.0)
     return replace(estimate, camera=camera)
 
 
 def finished_image(estimate: Estimate, plan: Plan, part: tuple[slice, slice] = np.s_[:, :]) -> Array:
     """Return the image of a region's first box, or of a part of it, in the units and the layout of the frames."""
     region, camera, image = estimate.region, estimate.camera, estimate.image()
-    if (change := towards_reference(estimate, plan.loss, denoised=True)) is not None:
-        image = np.add(image, change, out=change)
     if plan.remove_rings:
         seen = first_image(region, camera, camera.frames)
         image = without_rings(image.copy(), seen, camera.sigma, float(estimate.scale.max()) * region.burst.pitch)

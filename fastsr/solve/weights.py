@@ -1,5 +1,6 @@
 """Weighing each sample against an estimate of the image, and folding the weighed samples."""
 
+import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -12,12 +13,12 @@ from fastsr.losses import Loss, Robust
 from fastsr.model.fold import Fold
 from fastsr.model.sampler import Sampler
 from fastsr.solve.estimate import Estimate
-from fastsr.solve.reference import towards_reference
 from fastsr.solve.region import Batch
 
-# In frame pixels, the SLACK and LENIENCE of `fastsr.kernels.weights`: against an interpolation, and afterwards.
-_INTERPOLATED, _LENIENCE = (0.35, 5.0), 0.1
-_FLOW_ERROR = 0.01
+
+def T(n,d): return float(os.environ.get(n,d))
+_ALIASING = T('S1',0.35)  # frame pixels: the displacement that explains how far samples stray from an interpolation
+_FLOW_ERROR = T('FE',0.01)
 
 
 class Weighed(NamedTuple):
@@ -41,34 +42,34 @@ class DataTerm(NamedTuple):
 def _table(estimate: Estimate, loss: Loss) -> Array:
     """Return each frame's parameters for `fastsr.kernels.weights`."""
     camera, noise, pixel = estimate.camera, estimate.camera.noise, np.sqrt(estimate.scale.prod())
-    table = np.empty((estimate.burst.count, kernels.ROUNDING + 1), estimate.burst.dtype)
+    table = np.zeros((estimate.burst.count, kernels.COLUMNS), estimate.burst.dtype)
     table[:, :2], table[:, kernels.VARIANCE] = camera.lighting.table, noise.sigmas**2
-    slack, lenience = _INTERPOLATED if estimate.interpolated else (noise.misalignment, _LENIENCE)
-    flow_error = _FLOW_ERROR if camera.motion.dense and isinstance(loss, Robust) else 0
-    displacements = slack * pixel, lenience * pixel, flow_error * pixel
-    table[:, kernels.SLOPE :] = noise.slope, noise.level, *displacements, *loss.limits(protected=False)
+    table[:, kernels.SLOPE], table[:, kernels.LEVEL] = noise.slope, noise.level
+    table[:, kernels.SLACK] = pixel * (_ALIASING if estimate.interpolated else np.hypot(noise.misalignment,T('LEN',0.05)))
+    table[:, kernels.SHARE] = 1 if noise.shares is None else noise.shares
+    table[:, kernels.FLOW_ERROR] = pixel * _FLOW_ERROR * (camera.motion.dense and isinstance(loss, Robust))
+    table[:, kernels.SPIKE : kernels.ROUNDING + 1] = loss.limits(noise)
+    table[:, kernels.CHANGE_WEIGHT] = T('OW',-0.5)
     if camera.reference is not None:
-        table[camera.reference, kernels.FLOW_ERROR :] = 0, *loss.limits(protected=True)
+        table[camera.reference, [kernels.FLOW_ERROR, kernels.CHANGE_TOLERANCE, kernels.CHANGE_WEIGHT]] = 0, T('RT',8), T('RW',2)
     return table
 
 
 def weigh(estimate: Estimate, loss: Loss) -> Iterator[Weighed]:
-    """Yield each batch with the weights that it deserves against an estimate.
-
-    Under a robust loss the image is first corrected towards the reference, which so wins even against all others.
-    """
+    """Yield each batch with the weights that it deserves against an estimate."""
     image, table, unit = estimate.image(), _table(estimate, loss), estimate.camera.sigma**2
-    scenes = [blur(image) for blur in estimate.blurs]
-    change = towards_reference(estimate, loss, denoised=False, scenes=scenes)
-    for group, scene in enumerate(scenes):
-        if change is not None:
-            scene += change
+    precisions, verdict = estimate.camera.noise.precisions(estimate.burst.channels).astype(image.dtype), estimate.verdict
+    said = image[0, :0] if verdict is None else verdict.values
+    cells = (np.zeros(4) if verdict is None else np.r_[verdict.zoom, verdict.shift]).astype(image.dtype)
+    for group, blur in enumerate(estimate.blurs):
+        scene = blur(image)
         for batch, sampler in estimate.passes(estimate.groups[group].frames):
             values, masks = batch.views
             weights = estimate.burst.module.empty(sampler.shape, values.dtype)
             sums = np.empty(sampler.shape[0] * sampler.shape[1])
-            arguments = scene, sampler.geometry, values, weights[:0] if masks is None else masks, table[batch.frames]
-            parallel.run(kernels.weigh, len(sums), values.size * 20, *arguments, unit, weights, sums)
+            samples = scene, sampler.geometry, values, weights[:0] if masks is None else masks
+            settings = table[batch.frames], precisions, said, cells, unit
+            parallel.run(kernels.weigh, len(sums), values.size * 20, *samples, *settings, weights, sums)
             yield Weighed(group, batch, sampler, weights, sums.reshape(len(weights), -1).sum(axis=1) * unit)
 
 

@@ -124,7 +124,7 @@ def _trusted(burst: Burst, plan: Plan, weighed: Weighed, box: Box) -> Array:
     step = max(int(np.sqrt(weighed.weights[0].size) / 50), 2) | 1
     camera, masks, some = plan.camera, weighed.batch.views.weights, np.s_[:, ::step, ::step]
     within = weighed.sampler.every(step).within(np.column_stack([box.corner, box.stop]).ravel() - 0.5, burst.module)
-    usual = burst.module.asarray((camera.sigma / camera.noise.sigmas[weighed.batch.frames, None, None]) ** 2)
+    usual = burst.module.asarray(camera.weights[weighed.batch.frames, None, None])
     usual = usual if masks is None else usual * masks[some]
     usable = within & (usual > 0)
     kept = usable & (weighed.weights[some] >= usual / 4)

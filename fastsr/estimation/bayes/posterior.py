@@ -54,6 +54,7 @@ def frame_noise(estimate: Estimate, loss: Loss, draw: int) -> list[Array]:
         noise = np.empty_like(batch.views.values)
         for view, frame, origin in zip(noise, batch.frames, batch.origins, strict=True):
             view[:] = normals((_FRAMES, draw, frame), origin, view.shape)
+        noise /= np.sqrt(estimate.camera.noise.precisions(estimate.burst.channels))[:, None, None]
         sampler.fold(noise, sums[group], None, np.sqrt(weights), estimate.camera.lighting.table[batch.frames] * (1, 0))
     return sums
 
@@ -108,7 +109,7 @@ class Posterior:
     def right_side(self, sums: list[Array]) -> Array:
         """Return the right side for other sums than the folds' own."""
         right_sides = [fold.blur(each, adjoint=True) for fold, each in zip(self.objective.folds, sums, strict=True)]
-        return self.objective.basis.mixed(np.sum(right_sides, axis=0), adjoint=True)
+        return self.objective.gathered(np.sum(right_sides, axis=0))
 
     def deviation(self, noise: list[Array], draw: int) -> Array:
         """Return a sample less the mean, in units of sigma, given the `frame_noise` of that draw.

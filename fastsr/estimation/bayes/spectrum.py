@@ -12,7 +12,7 @@ import numpy as np
 from fastsr.core.arrays import Array
 from fastsr.model.blur import Blur
 from fastsr.model.fold import Fold
-from fastsr.psf import Gaussian
+from fastsr.psf import Gaussian, rebased
 from fastsr.solve.estimate import Estimate
 
 _BINS = 12  # along each axis
@@ -29,10 +29,10 @@ class _Spectrum(NamedTuple):
     noise: Array
 
 
-def _spectrum(estimate: Estimate, folds: list[Fold]) -> _Spectrum:
+def _spectrum(estimate: Estimate, folds: list[Fold], group: int) -> _Spectrum:
     from scipy.fft import dctn
 
-    region, group = estimate.region, int(np.argmax([len(frames) for frames, _ in estimate.groups]))
+    region = estimate.region
     fold, image = folds[group], estimate.image()
     blurred, stencil = fold.blur(image), replace(fold, blur=Blur.gaussian(0, image.dtype)).normal
     # What the prior kept out of the estimate is still in its residuals.
@@ -67,8 +67,11 @@ def peak(values: Array) -> float:
 
 def likeliest_width(estimate: Estimate, folds: list[Fold]) -> float:
     """Return the sigma, in frame pixels, of the blur under which the folded frames are likeliest."""
-    (down, right, power, noise), scale = _spectrum(estimate, folds), estimate.scale
-    transfers = [Gaussian(sigma, fill=1).transfer(down * scale[0], right * scale[1], scale) for sigma in _SIGMAS]
+    group, scale = int(np.argmax([len(each.frames) for each in estimate.groups])), estimate.scale
+    down, right, power, noise = _spectrum(estimate, folds, group)
+    present = (estimate.camera.psfs[estimate.groups[group].frames[0]],)
+    psfs = (rebased(present, lambda _, sigma=sigma: Gaussian(sigma, fill=1))[0] for sigma in _SIGMAS)  # type: ignore[misc]
+    transfers = [psf.transfer(down * scale[0], right * scale[1], scale) for psf in psfs]
     # Bilinear sampling is part of the PSF, but has not yet acted on the blurred scene.
     shapes = (np.square(transfers) * np.exp((down**2 + right**2) / 6)).reshape(len(_SIGMAS), -1) + 1e-12
     power, noise = power.ravel() + 1e-12, noise.ravel() + 1e-12

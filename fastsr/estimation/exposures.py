@@ -1,0 +1,137 @@
+"""How each frame's exposure differs from the consensus: in gain, in offset and in blur.
+
+To first order, more blur of covariance C adds ``C : (second derivatives) / 2`` to a frame. Fitting that along with the
+gain keeps a soft frame from passing for a dim one. Both sides are smoothed first, which keeps the first order valid for
+several pixels of shake, and leaves out the waves that alias.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from fastsr.core.arrays import Array
+from fastsr.model.blur import Blur, gaussian_taps
+from fastsr.model.camera import Camera
+from fastsr.model.lighting import Lighting
+from fastsr.psf import PSF, Smeared, unsmeared
+from fastsr.registration.photometry import anchored_lighting, relit
+from fastsr.solve.estimate import Estimate
+from fastsr.solve.region import STEP, Batch
+
+_SMOOTHING = 1.0  # frame pixels squared
+_SLACK = 0.3  # frame pixels of displacement that the fit tolerates at edges
+_LIKELY = np.array([1.0, 1.0, 1.0, 0.3, 10.0])  # the changes of C, gain and offset that are assumed before any data
+_SIGNIFICANT = 3.0  # standard errors
+_WIDEST = 9.0  # frame pixels squared; the frames' detail is gone long before
+_MOST_GROUPS = 4  # each costs a fold, and a product in every step
+_ALIKE = 0.1  # frame pixels squared by which the blurs of a group may differ: a tenth of the contrast at 4 pixels a wave
+_WAVES = 1.2 * np.array([[1, 0], [0, 1], [0.5**0.5, 0.5**0.5], [0.5**0.5, -(0.5**0.5)]])  # radians a frame pixel
+_PIXEL = 1 / 12  # frame pixels squared: no blur is narrower than the pixel's
+
+
+@cache
+def _filters(dtype: np.dtype[np.floating], mosaic: bool) -> list[Blur]:
+    """Return the smoothing; then with it the terms in C's yy, yx and xx; then the slopes in y and x."""
+    smooth = gaussian_taps(_SMOOTHING)
+    smooth = np.convolve(smooth, [0.25, 0.5, 0.25]) if mosaic else smooth  # this takes off the pattern of colours
+    slope, bend = np.convolve(smooth, [-0.5, 0, 0.5]), np.convolve(smooth, [0.5, -1, 0.5])
+    pairs = (smooth, smooth), (bend, smooth), (slope, slope), (smooth, bend), (slope, smooth), (smooth, slope)
+    return [Blur([pair], dtype) for pair in pairs]
+
+
+def fit_exposures(estimate: Estimate, scene: Array, batch: Batch) -> Array:
+    """Return, for each frame of a batch, the change of C's yy, yx and xx, of its gain and of its offset."""
+    camera, (values, masks), frames = estimate.camera, batch.views, np.unique(batch.frames)
+    seen = estimate.region.sampler(batch, camera.motion).sample(scene, np.nan).mean(axis=1)
+    inside = np.isfinite(seen)
+    gains, offsets = camera.lighting.table[batch.frames].astype(seen.dtype).T[..., None, None]
+    seen[~inside] = 0
+    usable = (inside if masks is None else inside & (masks > 0)).astype(seen.dtype)
+    errors = (values.mean(axis=1) - seen * gains - offsets) * usable
+
+    def sparse(blur: Blur, planes: Array) -> Array:
+        return blur(planes, rows=range(0, planes.shape[1], STEP))[..., ::STEP].reshape(len(frames), -1)
+
+    smooth, *derivatives = _filters(seen.dtype, estimate.burst.mosaic is not None)
+    gains, shares = camera.lighting.gains[frames, None].astype(seen.dtype), sparse(smooth, usable)
+    *bends, down, right = (sparse(each, seen) * gains for each in derivatives)
+    terms = np.stack([*bends, sparse(smooth, seen), np.ones_like(shares), sparse(smooth, errors) / (shares + 1e-6)], 1)
+    # At the border of a view the filters saw a mirror.
+    inside[:, :2] = inside[:, -2:] = inside[..., :2] = inside[..., -2:] = False
+    counts = (sparse(smooth, inside.astype(seen.dtype)) > 0.995) * shares
+    edges = (down**2 + right**2 + bends[0] ** 2 + bends[2] ** 2) * _SLACK**2
+    return _robust_fit(terms, counts, edges + (camera.noise.sigmas[frames, None] ** 2).astype(seen.dtype))
+
+
+def _robust_fit(terms: Array, counts: Array, tolerances: Array) -> Array:
+    """Fit the last of (frame, term, sample) by the others. Changes of C that chance explains are dropped."""
+    left = terms[:, -1]
+    for _ in range(3):
+        # Where all of a frame strays, as under a wrong gain, the tolerance follows.
+        typical = np.median(np.square(left[:, ::3]) / tolerances[:, ::3], axis=1, keepdims=True)
+        weights = counts / tolerances / np.square(1 + np.square(left) / (tolerances * np.maximum(9 * typical, 1)))
+        products = np.vecdot((terms * weights[:, None])[:, :, None], terms[:, None]).astype(float)
+        variances = np.vecdot(weights * left, left) / (counts.sum(axis=1) + 1) + 1e-12
+        inverses = np.linalg.inv(products[:, :-1, :-1] + variances[:, None, None] * np.diag(_LIKELY**-2))
+        changes = np.vecdot(inverses, products[:, None, -1, :-1])
+        left = terms[:, -1] - np.einsum("ft,ftn->fn", changes.astype(terms.dtype), terms[:, :-1])
+    errors = np.sqrt(np.abs(np.diagonal(inverses, axis1=1, axis2=2)) * variances[:, None])
+    changes[(np.abs(changes) < _SIGNIFICANT * errors)[:, :3].all(axis=1), :3] = 0
+    return np.asarray(changes)
+
+
+def relit_by(camera: Camera, changes: Array) -> Lighting:
+    """Return the lighting after the (used frame, 5) changes of `fit_exposures`."""
+    table, used = camera.lighting.table.copy(), camera.frames
+    anchors = np.flatnonzero((used == camera.reference) | (camera.reference is None))
+    table[used] = anchored_lighting(relit(table[used], changes[:, 3:]), anchors)
+    return camera.lighting.with_table(table)
+
+
+def smears_of(camera: Camera) -> Array:
+    """Return the yy, yx and xx of the covariance that each used frame's blur has on top of the camera's."""
+    psfs = (camera.psfs[frame] for frame in camera.frames)
+    return np.array([psf.covariance if isinstance(psf, Smeared) else (0, 0, 0) for psf in psfs], float)
+
+
+def smeared_by(camera: Camera, changes: Array, scale: Array, *, given: bool) -> tuple[PSF, ...]:
+    """Return the PSFs after the changes of `fit_exposures`, in a few groups of like blur.
+
+    A PSF that was `given` is that of the usual frame. Otherwise it is that of the sharpest.
+    """
+    base, smears = unsmeared(camera.psfs[0]), smears_of(camera) + changes[:, :3]
+    # Bilinear sampling itself blurs by up to a quarter of an output pixel squared, depending on a frame's shift.
+    labels = _clusters(smears, _ALIKE + 0.125 / scale.prod())
+    centres = np.array([np.median(smears[labels == label], axis=0) for label in range(labels.max() + 1)])
+    traces = (centres[:, 0] + centres[:, 2])[labels]
+    anchor = labels[np.argsort(traces)[(len(traces) - 1) // 2 if given else 0]]
+    spare = max(base.width(scale) ** 2 - _PIXEL, 0) if given else 0.0
+    shapes = [base if label == anchor else _smeared(base, each - centres[anchor], spare) for label, each in enumerate(centres)]
+    psfs = dict(zip(camera.frames.tolist(), labels, strict=True))
+    return tuple(shapes[psfs[frame]] if frame in psfs else base for frame in range(len(camera.psfs)))
+
+
+def _smeared(base: PSF, covariance: Array, spare: float) -> PSF:
+    variances, axes = np.linalg.eigh(covariance[[[0, 1], [1, 2]]])
+    yy, yx, _, xx = ((axes * np.clip(variances, -spare, _WIDEST)) @ axes.T).ravel().round(3).tolist()
+    return Smeared(base, (yy, yx, xx))
+
+
+def _clusters(smears: Array, tolerance: float) -> Array:
+    """Label the frames so that, as far as a few groups allow, each lies within `tolerance` of its group's median."""
+    down, right = _WAVES.T
+    damping = smears @ np.stack([down**2, 2 * down * right, right**2]) / 2
+    contrasts = np.exp(np.quantile(damping.mean(axis=1), 0.25) - damping).clip(max=3)
+    centres, labels = np.median(contrasts, axis=0)[None], np.zeros(len(smears), int)
+    while len(centres) < _MOST_GROUPS:
+        distances = np.abs(contrasts - centres[labels]).max(axis=1)
+        if distances.max() < tolerance * np.square(_WAVES[0]).sum() / 2:
+            break
+        centres, before = np.vstack([centres, contrasts[np.argmax(distances)]]), len(centres)
+        for _ in range(3):
+            nearest = np.square(contrasts[:, None] - centres).sum(axis=2).argmin(axis=1)
+            labels = np.unique(nearest, return_inverse=True)[1]
+            centres = np.array([np.median(contrasts[labels == label], axis=0) for label in range(labels.max() + 1)])
+        if len(centres) <= before:
+            break
+    return labels

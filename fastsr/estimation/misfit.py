@@ -1,0 +1,67 @@
+"""A sample of what a reconstruction leaves of the frames."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsr.core.arrays import Array
+from fastsr.estimation.exposures import fit_exposures
+from fastsr.kernels.weights import SIDE
+from fastsr.model.blur import Blur
+from fastsr.solve.estimate import Estimate
+from fastsr.solve.region import STEP, Batch
+from fastsr.solve.residuals import residuals_of
+
+_SAMPLES = 40_000  # that are kept, of all frames together
+_FEW = 5000  # pixels of a frame, up to which all are looked at
+
+
+class Misfit(NamedTuple):
+    """For each used frame, arrays of shape (channel, sample) in which residuals that say nothing are NaN."""
+
+    residuals: Array
+    means: Array
+    """Of the residuals of all channels in a neighbourhood, as the weights take them."""
+    levels: Array
+    steepness: Array
+    """The squared slope of the blurred image, to a frame pixel."""
+    values: Array
+    """Those of the frame, at the same pixels of the sensor in each."""
+    exposures: Array
+    """The changes of `fit_exposures`."""
+
+
+def misfit_of(estimate: Estimate, scenes: list[Array]) -> Misfit:
+    """Compare every frame with the blurred image of its group."""
+    frames, parts = [], []
+    most = max(_SAMPLES // len(estimate.camera.frames) // estimate.burst.channels, 100)
+    for scene, group in zip(scenes, estimate.groups, strict=True):
+        for batch in estimate.region.batches(group.frames):
+            frames.append(np.unique(batch.frames))
+            parts.append((*_sampled(estimate, scene, batch, most), fit_exposures(estimate, scene, batch)))
+    order = np.argsort(np.concatenate(frames))
+    return Misfit(*(np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True)))
+
+
+def _sampled(estimate: Estimate, scene: Array, batch: Batch, most: int) -> list[Array]:
+    count, (values, masks) = len(np.unique(batch.frames)), batch.views
+    step = STEP if values[:, 0].size > _FEW * count else 1
+    sparse = batch.every(step)
+    found, some = residuals_of(estimate, scene, sparse), sparse.views.values
+    # Clipped pixels have no noise to measure.
+    usable = (found.usable > 0) & (some > some.min()) & (some < some.max())
+
+    gains, offsets = estimate.camera.lighting.table[batch.frames].astype(values.dtype).T[..., None, None]
+    seen = estimate.region.sampler(batch, estimate.camera.motion).sample(scene, np.nan).mean(axis=1)
+    errors = values.mean(axis=1) - seen * gains - offsets
+    errors = errors if masks is None else errors * (masks > 0)
+    box = Blur([(np.full(SIDE, 1 / SIDE),) * 2], values.dtype)
+    means = box(errors, rows=range(0, errors.shape[1], step))[:, None, :, ::step]
+
+    def by_frame(array: Array) -> Array:
+        samples = np.moveaxis(array.reshape(count, -1, *array.shape[1:]), 2, 1).reshape(count, array.shape[1], -1)
+        return samples[..., :: samples.shape[2] // most | 1].copy()
+
+    scales = np.sqrt(estimate.camera.noise.precisions(values.shape[1])).astype(values.dtype)[:, None, None]
+    residuals = np.where(usable, found.residuals / scales, np.nan)
+    return list(map(by_frame, (residuals, means, found.levels, found.steepness / scales**2, some)))

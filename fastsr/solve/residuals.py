@@ -1,0 +1,41 @@
+"""What an estimate leaves unexplained of some views."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsr.core.arrays import Array
+from fastsr.core.devices import to_module
+from fastsr.solve.estimate import Estimate
+from fastsr.solve.region import Batch
+
+
+class Residuals(NamedTuple):
+    """Arrays of shape (view, channel, row, col). Each channel is scaled to have the noise of its frame."""
+
+    residuals: Array
+    levels: Array
+    """The values that were predicted."""
+    steepness: Array
+    """Their squared slope, to a frame pixel."""
+    usable: Array
+    """One or zero, and for a single channel."""
+
+
+def residuals_of(estimate: Estimate, scene: Array, batch: Batch) -> Residuals:
+    """Compare a batch with a blurred image of the estimate's region."""
+    camera, module, (values, masks) = estimate.camera, estimate.burst.module, batch.views
+    sampler = estimate.region.sampler(batch, camera.motion)
+    lighting = camera.lighting.table[batch.frames].astype(values.dtype)
+    gains, offsets = to_module(lighting, module).T[..., None, None, None]
+    seen = sampler.sample(scene, np.nan)
+    usable = seen[:, :1] == seen[:, :1]
+    usable = usable if masks is None else usable & (masks[:, None] > 0)
+    seen = np.where(usable, seen, 0)
+    steepness = np.zeros_like(seen)
+    for step, scale in zip(np.eye(2), estimate.scale.tolist(), strict=True):
+        ahead, behind = (sampler.shifted(way * step).sample(scene) for way in (0.5, -0.5))
+        steepness += np.square((ahead - behind) * scale)
+    levels = seen * gains + offsets
+    scales = to_module(np.sqrt(camera.noise.precisions(values.shape[1])).astype(values.dtype), module)[:, None, None]
+    return Residuals((values - levels) * usable * scales, levels, steepness * np.square(gains * scales), usable.astype(values.dtype))
