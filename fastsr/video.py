@@ -14,6 +14,7 @@ from fastsr.core.arrays import Array
 from fastsr.core.grid import Scale
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import GENERATORS
+from fastsr.registration.reference import BlankReferenceError
 from fastsr.request import Guess
 from fastsr.result import Result
 
@@ -75,7 +76,13 @@ def super_resolve_video(
             stack, usable = zip(*present, strict=True)
             guess = last and _carried(last, dropped, centre, len(stack))
             known = _resized(settings, len(stack)) | {"motion": Guess(model, guess)} if guess else {}
-            last = super_resolve(stack, scale, reference=centre, masks=masks if shared else usable, **keywords | known)
+            given = keywords | known | {"masks": masks if shared else usable}
+            try:
+                last = super_resolve(stack, scale, reference=centre, **given)
+            except BlankReferenceError:
+                last = None
+                yield super_resolve([np.nan_to_num(stack[centre], posinf=0, neginf=0)], scale, **keywords).image
+                continue
             settings = settings if guess else last.settings
             yield last.image
 

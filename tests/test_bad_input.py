@@ -28,7 +28,7 @@ CALLS = [
     *(({"scale": scale}, "scale") for scale in (0.5, 0, -2, np.nan, np.inf, "2", None, (2, 2, 2), (2, 0), 1e6, 1e300)),
     ({"frames": np.broadcast_to(np.uint8(1), (2, 200_000, 200_000)), "scale": 60}, "GB"),
     *(({"reference": reference}, "reference") for reference in (3, -4, 1.5, "median", None)),
-    ({"masks": np.arange(3)[:, None, None] * np.ones(FRAMES.shape)}, "reference"),
+    ({"reference": 0, "masks": np.arange(3)[:, None, None] * np.ones(FRAMES.shape)}, "reference"),
     ({"motion": "wobbly"}, "motion"),
     ({"motion": None}, "motion"),
     ({"motion": np.zeros((3, 3, 3))}, "singular"),

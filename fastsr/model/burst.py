@@ -18,6 +18,8 @@ from fastsr.model.stack import STRIP, Stack
 MOSAICS = {"RGGB": [[0, 1], [1, 2]], "BGGR": [[2, 1], [1, 0]], "GRBG": [[1, 0], [2, 1]], "GBRG": [[1, 2], [0, 1]]}
 
 _HEAVIEST = 30.0  # the most that a mask counts, in full weights; a few heavier samples would stall the solver
+_SAMPLE = 8000  # pixels on which the levels are measured
+_ALIKE = 0.5  # the difference of neighbours over their sum, about the mean. It is 1 for white noise
 
 
 class Views(NamedTuple):
@@ -34,6 +36,23 @@ class Views(NamedTuple):
         return Views(self.values[chosen], None if self.weights is None else self.weights[chosen])
 
 
+def _telling_sample(stack: Stack) -> tuple[Array, Array]:
+    """Return a sample of an early frame whose neighbouring pixels are alike, or else of a frame of usual contrast."""
+    samples, frame, count = [], 0, stack.shape[0]
+    while frame < count:
+        if (found := stack.sample(frame, _SAMPLE)) is not None:
+            here, there = (each - each.mean(axis=0) for each in found)
+            if np.abs(here - there).sum() < _ALIKE * np.abs(here + there).sum():
+                return found
+            samples.append((np.abs(here).mean(), found))
+        # Steps that double get past a long blank start, and read few frames of a burst that is all faint.
+        frame = max(min(2 * frame, count - 1), frame + 1) if samples else frame + 1
+    if not samples:
+        raise ValueError("every pixel of every frame is masked, NaN or infinite")
+    varying = sorted((each for each in samples if each[0] > 0), key=lambda each: each[0]) or samples
+    return varying[len(varying) // 2][1]
+
+
 class Levels(NamedTuple):
     """How values are normalised: to ``(value - centres) / units``, with one of each for each channel."""
 
@@ -47,8 +66,8 @@ class Levels(NamedTuple):
 
     @classmethod
     def of(cls, stack: Stack) -> "Levels":
-        """Measure the levels on a sample of one frame."""
-        sample, beside = stack.sample(8000)
+        """Measure the levels on a sample of one frame that shows something."""
+        sample, beside = _telling_sample(stack)
         channels = sample.shape[1]
         # A few wild pixels must not set the levels, nor rule the registration.
         low, high = np.quantile(sample, (0.002, 0.998), axis=0)

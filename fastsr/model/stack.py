@@ -1,6 +1,5 @@
 """The user's frames and masks as they are stored: checked once, and read in windows."""
 
-import itertools
 import mmap
 import zlib
 from collections.abc import Iterator, Sequence
@@ -111,16 +110,15 @@ class Stack:
             weights = cast(Array, usable.all(axis=2) * (1 if weights is None else weights))
         return values, weights
 
-    def _strips(self) -> Iterator[tuple[Array, Array | None]]:
-        """Yield every frame in strips, from its middle outwards."""
+    def _strips(self, frame: int) -> Iterator[tuple[Array, Array | None]]:
+        """Yield a frame in strips, from its middle outwards."""
         height, rows = self.shape[1], min(max(STRIP // self.shape[2], 2), self.shape[1])
-        tops = sorted(range(0, height, rows), key=lambda top: abs(2 * top + rows - height))
-        for frame, top in itertools.product(range(self.shape[0]), tops):
+        for top in sorted(range(0, height, rows), key=lambda top: abs(2 * top + rows - height)):
             yield self.window(frame, slice(top, top + rows))
 
-    def sample(self, count: int) -> tuple[Array, Array]:
-        """Return about `count` usable (pixel, channel) values of one frame, and those on their left."""
-        for values, weights in self._strips():
+    def sample(self, frame: int, count: int) -> tuple[Array, Array] | None:
+        """Return about `count` usable (pixel, channel) values of a frame and those on their left, if it has any."""
+        for values, weights in self._strips(frame):
             module, columns = module_of(values), values.shape[1]
             if weights is None or weights.any():
                 places = module.arange(len(values) * columns) if weights is None else np.flatnonzero(weights > 0)
@@ -131,7 +129,7 @@ class Stack:
                 left = left if weights is None else np.where(weights[rows, left] > 0, left, right)
                 here, there = (to_module(values[rows, each]).astype(float) for each in (right, left))
                 return here, there
-        raise ValueError("every pixel of every frame is masked, NaN or infinite")
+        return None
 
     def full_weight(self) -> float:
         """Return the greatest weight of a usual frame. A few wild weights, or a frame of them, do not count."""
@@ -148,7 +146,7 @@ class Stack:
     def checksum(self) -> int:
         """Return a checksum of every pixel and mask."""
         total = zlib.crc32(repr(self.shape).encode())
-        for array in itertools.chain.from_iterable(self._strips()):
+        for array in (array for frame in range(self.shape[0]) for strip in self._strips(frame) for array in strip):
             total = total if array is None else zlib.crc32(np.ascontiguousarray(to_module(array)).data, total)
         return total
 

@@ -14,11 +14,13 @@ from fastsr.registration.dense import register_dense, respaced
 from fastsr.registration.direct import register_parametric
 from fastsr.registration.photometry import anchored_lighting, fit_lighting, fit_shading
 from fastsr.registration.pyramid import Pyramid
+from fastsr.registration.reference import BlankReferenceError, fault, first_usable, structure
 from fastsr.registration.selection import clearest, select
 from fastsr.registration.tracking import track
 from fastsr.request import Request
 
 _LEAST_SHADED = 24  # frame pixels a side, below which shading cannot be told from the scene
+_MAJORITY = 2  # how many times as many frames must show another scene for the first frame to be left out
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +40,14 @@ class Alignment:
 
 def align(burst: Burst, request: Request) -> Alignment:
     """Select the frames, and align them to the reference."""
-    frames, reference = select(burst, request)
-    pyramid = Pyramid.of(burst, clearest(burst, frames) if reference is None else reference, request.memory)
-    weights = pyramid.references[0].weights
-    if reference is not None and isinstance(request.motion, str) and weights is not None and not weights.any():
-        raise ValueError(f"too little of frame {reference} is usable for it to be the reference; choose another")
-
+    frames, named = select(burst, request)
+    pyramid, faults = _first_pyramid(burst, frames, named, request)
+    frames = frames[~np.isin(frames, list(faults))]
     motion, lighting = _against_one_frame(pyramid, frames, request)
+    if request.reference == "auto" and isinstance(request.motion, str) and request.grid.box.shape == burst.shape:
+        pyramid, motion, lighting = _with_the_majority(pyramid, frames, motion, lighting, request)
+    motion = replace(motion, failures=dict(sorted((faults | motion.failures).items())))
+    reference = None if request.reference == "mean" else pyramid.reference
     if not len(_registered(frames, motion)) or reference in motion.failures:
         raise ValueError("the motion leaves out the reference frame")
     if reference is None:
@@ -59,6 +62,39 @@ def align(burst: Burst, request: Request) -> Alignment:
         motion = register_dense(pyramid, frames, motion, lighting)
     shaded = request.lighting or _with_shading(pyramid, frames, motion, lighting, request)
     return Alignment(frames, reference, motion, shaded, pyramid.references[0])
+
+
+def _first_pyramid(burst: Burst, frames: Array, named: int | None, request: Request) -> tuple[Pyramid, dict[int, str]]:
+    """Return the pyramid of the frame to register against, and the faults of the frames that were passed over."""
+    if request.reference == "mean":
+        return Pyramid.of(burst, clearest(burst, frames), request.memory), {}
+    if named is None:
+        known = _registered(frames, request.motion) if isinstance(request.motion, Motion) else frames
+        reference, thumbnail, faults = first_usable(burst, known if len(known) else frames)
+        pyramid = Pyramid(burst, reference, thumbnail, request.memory)
+    else:
+        pyramid, faults = Pyramid.of(burst, named, request.memory), {}
+    if isinstance(request.motion, str):
+        others = frames[:0] if named is None else frames[frames != named]
+        if reason := fault(burst, pyramid.references[0], others):
+            raise BlankReferenceError(f"frame {pyramid.reference} cannot be the reference: {reason}; choose another")
+    return pyramid, faults
+
+
+def _with_the_majority(
+    pyramid: Pyramid, frames: Array, motion: Motion, lighting: Array, request: Request
+) -> tuple[Pyramid, Motion, Array]:
+    """Start again from a later frame, if the first shows another scene than most frames do."""
+    refused, needed = np.array(sorted(motion.failures), int), _MAJORITY * len(_registered(frames, motion))
+    if len(refused) < needed:
+        return pyramid, motion, lighting
+    burst = pyramid.burst
+    rival = Pyramid.of(burst, clearest(burst, refused), request.memory)
+    group = _registered(refused, _against_one_frame(rival, refused, request)[0])
+    if len(group) < needed or structure(rival.references[0]) == 0:
+        return pyramid, motion, lighting
+    pyramid = Pyramid.of(burst, int(group[0]), request.memory)
+    return pyramid, *_against_one_frame(pyramid, frames, request)
 
 
 def _registered(frames: Array, motion: Motion) -> Array:

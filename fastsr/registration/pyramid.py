@@ -70,6 +70,12 @@ def thumbnail_step(shape: Shape) -> int:
     return int(min(np.ceil(np.sqrt(np.prod(shape) / _LARGEST) / 2), max(min(shape) // 64, 1)))
 
 
+def thumbnail_of(burst: Burst, frame: int) -> Views:
+    """Return a frame as the finest reference."""
+    step = thumbnail_step(burst.shape)
+    return burst.thumbnails(np.array([frame]), step, step)
+
+
 class Pyramid:
     """Builds the levels of any frames of a burst against one reference.
 
@@ -93,8 +99,7 @@ class Pyramid:
     @classmethod
     def of(cls, burst: Burst, reference: int, memory: float = 1e8) -> "Pyramid":
         """Return the pyramid whose reference is one frame."""
-        step = thumbnail_step(burst.shape)
-        return cls(burst, reference, burst.thumbnails(np.array([reference]), step, step), memory)
+        return cls(burst, reference, thumbnail_of(burst, reference), memory)
 
     def averaged(self, frames: Array, motion: Motion, lighting: Array) -> "Pyramid":
         """Return the pyramid whose reference is the mean of some registered frames."""

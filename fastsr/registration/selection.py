@@ -6,6 +6,7 @@ import numpy as np
 
 from fastsr.core.arrays import Array
 from fastsr.model.burst import Burst
+from fastsr.registration.reference import spread
 from fastsr.registration.sharpness import sharpness
 from fastsr.request import Request
 
@@ -13,7 +14,7 @@ _CANDIDATES = 9  # frames among which the clearest is sought
 
 
 class Selection(NamedTuple):
-    """The frames to look at, and the reference, which is one of them or None for their mean."""
+    """The frames to look at, and the reference, which is one of them or None if the keywords name no frame."""
 
     frames: Array
     reference: int | None
@@ -21,7 +22,7 @@ class Selection(NamedTuple):
 
 def select(burst: Burst, request: Request) -> Selection:
     """Carry out the keywords `reference` and `sharpest`."""
-    reference = request.reference if isinstance(request.reference, int) else 0 if request.reference == "auto" else None
+    reference = request.reference if isinstance(request.reference, int) else None
     if request.sharpest is None and request.reference != "sharpest":
         return Selection(np.arange(burst.count), reference)
     order = np.argsort(-sharpness(burst), kind="stable")
@@ -34,7 +35,7 @@ def select(burst: Burst, request: Request) -> Selection:
 
 def clearest(burst: Burst, frames: Array) -> int:
     """Return the nearest to the median among a few frames. One with clouds, or of another scene, is far from it."""
-    few = frames[np.unique(np.linspace(0, len(frames) - 1, _CANDIDATES).astype(int))]
+    few = spread(frames, _CANDIDATES)
     step = max(min(burst.shape) // 32, 1)
     values, weights = burst.thumbnails(few, step, step / 2)
     errors = np.abs(values - np.median(values, axis=0))[:, 0]

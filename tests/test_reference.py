@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+from dense import rms
+
+import fastsr
+
+SPOILED = {
+    "another scene": fastsr.scenes.dead_leaves((64, 80), rng=9),
+    "noise": np.random.default_rng(0).normal(3, 1, (64, 80)),
+    "white": np.full((64, 80), 255),
+    "missing": np.full((64, 80), np.nan),
+}
+
+
+@pytest.mark.parametrize("kind", SPOILED)
+def test_a_spoiled_first_frame_is_left_out_and_the_run_can_be_repeated(burst, kind):
+    frames = [SPOILED[kind].astype(np.float32), *burst.frames]
+    result = fastsr.super_resolve(frames, 2)
+    assert (result.reference, list(result.rejected)) == (1, [0])
+    assert rms(result.image - fastsr.super_resolve(burst.frames, 2).image) < 0.5
+    again = fastsr.super_resolve(frames, 2, motion=result.motion, lighting=result.lighting, **result.settings)
+    assert again.reference == 1
+    assert rms(again.image - result.image) < 0.01
+
+
+def test_a_named_frame_is_never_swapped(burst):
+    assert fastsr.super_resolve([SPOILED["another scene"], *burst.frames], 2, reference=0).used.tolist() == [0]
+    with pytest.raises(ValueError, match="frame 0 cannot be the reference: it is blank"):
+        fastsr.super_resolve([SPOILED["noise"], *burst.frames], 2, reference=0)
+
+
+def test_a_black_frame_of_a_video_comes_out_black(burst):
+    images = list(fastsr.super_resolve_video([*burst.frames[:2], np.zeros((64, 80)), *burst.frames[2:4]], 2, window=5))
+    assert [np.abs(image).max() < 1e-3 for image in images] == [False, False, True, False, False]
