@@ -1,11 +1,11 @@
 """How much a sample's disagreement with the image costs."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from fastsr.core.arrays import MOST_RATIO, require_positive
-from fastsr.model.noise import Noise
 
 _SPIKE, _ENERGY, _BIAS = 16.0, 2.2, 10.0  # Gaussian noise exceeds each about once in a thousand samples, or less
 
@@ -16,7 +16,10 @@ __all__ = ["L1", "NAMED", "Loss", "Robust", "Squared"]
 class Loss:
     """The base of the losses. Each is minimised as a sequence of weighted least-squares problems."""
 
-    def limits(self, noise: Noise) -> tuple[float, float, float, float]:
+    rounds: ClassVar[int] = 1
+    """How many of those it usually takes."""
+
+    def limits(self) -> tuple[float, float, float, float]:
         """Return SPIKE, ENERGY, BIAS and ROUNDING of `fastsr.kernels.weights`."""
         return np.inf, np.inf, np.inf, 0.0
 
@@ -38,10 +41,12 @@ class L1(Loss):
 
     smoothing: float = 0.5
 
+    rounds: ClassVar[int] = 5
+
     def __post_init__(self) -> None:
         require_positive(self, "smoothing", most=MOST_RATIO)
 
-    def limits(self, noise: Noise) -> tuple[float, float, float, float]:  # noqa: D102
+    def limits(self) -> tuple[float, float, float, float]:  # noqa: D102
         return np.inf, np.inf, np.inf, self.smoothing
 
 
@@ -57,14 +62,14 @@ class Robust(Loss):
 
     tolerance: float = 1.0
 
+    rounds: ClassVar[int] = 2
+
     def __post_init__(self) -> None:
         require_positive(self, "tolerance", most=MOST_RATIO)
 
-    def limits(self, noise: Noise) -> tuple[float, float, float, float]:  # noqa: D102
-        # Noise that neighbours share leaves fewer independent samples in a neighbourhood, whose energy varies more.
-        energy = 1 + (_ENERGY - 1) * np.sqrt(noise.correlation * noise.tails)
+    def limits(self) -> tuple[float, float, float, float]:  # noqa: D102
         square = self.tolerance**2
-        return _SPIKE * noise.tails * square, energy * square, _BIAS * noise.correlation * square, 0.0
+        return _SPIKE * square, _ENERGY * square, _BIAS * square, 0.0
 
 
 NAMED: dict[str, type[Loss]] = {"robust": Robust, "squared": Squared, "l1": L1}

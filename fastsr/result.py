@@ -17,7 +17,7 @@ from fastsr.tiling.delivery import Delivery
 from fastsr.tiling.run import Outcome
 
 _REASONS = {
-    "converged": "a step changed the image by less than the solver's rtol",
+    "converged": "further steps would hardly change the image",
     "maxiter": "the solver took all its steps; give it a larger maxiter for more",
     "stopped": "the callback asked to stop",
 }

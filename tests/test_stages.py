@@ -84,6 +84,7 @@ def true_plan(simulation, frames, grid):
         loss=losses.Squared(),
         solver=solvers.ConjugateGradient(),
         steps=(12,),
+        ftol=0.0,
         start=None,
         flow_rounds=0,
         joint=False,

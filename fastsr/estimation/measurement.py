@@ -6,12 +6,13 @@ import numpy as np
 
 from fastsr.core.arrays import Array
 from fastsr.estimation.bayes.spectrum import likeliest_width
+from fastsr.estimation.changes import lingering_things
 from fastsr.estimation.noise import ModelError
 from fastsr.estimation.patches import cut_out, probe_patches, survey_patches
 from fastsr.estimation.scene import Statistics, colours, inspect
 from fastsr.estimation.survey import survey
 from fastsr.model.burst import Burst
-from fastsr.model.camera import Camera
+from fastsr.model.camera import EVERYWHERE, Camera
 from fastsr.model.lighting import Lighting
 from fastsr.model.noise import Noise
 from fastsr.psf import Gaussian, with_fill
@@ -69,7 +70,7 @@ def measure(burst: Burst, alignment: Alignment, request: Request) -> Measurement
 
     estimate, image, small = found.estimate, found.estimate.image(), probe_patches(grid, alignment.thumbnail, patches)
     return Measurement(
-        camera=estimate.camera,
+        camera=replace(estimate.camera, moment=camera.moment or lingering_things(burst, estimate.camera)),
         # The image may depend on nothing but the final camera, or passing that back in would not repeat the run.
         statistics=replace(statistics, colours=colours(estimate.region, estimate.camera)),
         patches=patches,
@@ -88,7 +89,7 @@ def _first_camera(alignment: Alignment, request: Request) -> Camera:
         noise=request.noise or Noise(np.ones(count)),
         frames=alignment.frames,
         reference=alignment.reference,
-        moment=True if isinstance(request.reference,int) else None,
+        moment=EVERYWHERE if isinstance(request.reference, int) else None,
     )
 
 

@@ -17,7 +17,7 @@ _MEDIAN_TO_SIGMA = 1.4826
 _BLOCK = 6
 _LEVELS = 0.15, 0.4, 0.65, 0.85, 0.96, 0.99  # the quantiles between the bins of brightness
 _LEAST_IN_A_BIN = 30
-_HEAVIEST_TAILS = 2.5  # those of Laplace's distribution are 3; more than that are outliers
+_CALM, _WILD = 2.5, 6.0  # standard deviations: of a local mean that noise explains, and of a sample that it never does
 
 
 class ModelError(NamedTuple):
@@ -101,11 +101,15 @@ def measure_noise(misfit: Misfit, inflation: float, floor: float) -> tuple[Noise
     noise = Noise(sigma * np.exp(ratios), slope, middle, channels=channels, shares=_shares(misfit.values, sigma))
     deviations = sigma * np.sqrt(noise.growth(levels))
     error, misalignment = _model_error(sizes[edges] ** 2 - deviations[edges] ** 2, steepness[edges] + 1e-12)
+    means = np.abs(misfit.means) * (inflation * SIDE) / deviations[:, :1]
+    correlation = _correlation(means[flat[:, :1] & np.isfinite(means)])
+    # Things that pass by, and wild pixels, are no tail of the noise.
+    calm = flat & (means < _CALM * np.sqrt(correlation))
     return replace(
         noise,
         misalignment=float(np.clip(misalignment / inflation, *_MISALIGNMENT)),
-        correlation=_correlation(misfit.means[:, 0] * inflation / deviations[:, 0], flat[:, 0]),
-        tails=_tails(sizes[flat] / deviations[flat]),
+        correlation=correlation,
+        tails=_tails(sizes[calm] / deviations[calm] / _MEDIAN_TO_SIGMA),
     ), error
 
 
@@ -142,24 +146,28 @@ def _slope(sizes: Array, levels: Array, steepness: Array, sigma: float) -> float
     variances = np.maximum(deviations, sigma / 2) ** 2
     # The variance from the median of n samples has a relative error of 2.4 / sqrt(n).
     errors = variances * (2.4 / np.sqrt(counts) + 0.05)
-    design = np.stack([np.ones_like(centres), centres, edges], axis=1) / errors[:, None]
-    covariance = np.linalg.pinv(design.T @ design, hermitian=True)
-    base, slope, _ = covariance @ design.T @ (variances / errors)
+    terms = np.stack([np.ones_like(centres), centres, edges], axis=1)
+    for _ in range(2):
+        design = terms / errors[:, None]
+        covariance = np.linalg.pinv(design.T @ design, hermitian=True)
+        base, slope, slack = covariance @ design.T @ (variances / errors)
+        # The error of the model is only roughly that of a displacement, so bins that it rules say little.
+        errors = errors + max(slack, 0) * edges
     # Levels that span little more than the noise say nothing of how it grows.
     if abs(slope) < 4 * np.sqrt(covariance[1, 1]) or base <= 0 or np.ptp(centres) < 2 * sigma:
         return 0.0
     return float(slope / base)
 
 
-def _correlation(means: Array, flat: Array) -> float:
-    """Return the variance of local means of standardised residuals, over that of white noise."""
-    means = np.abs(means[flat & np.isfinite(means)])
-    return max((_quantile(means, 0.5) * _MEDIAN_TO_SIGMA * SIDE) ** 2, 1.0) if len(means) >= _LEAST_IN_A_BIN else 1.0
+def _correlation(means: Array) -> float:
+    """Return the variance of local means, whose sizes are given in standard deviations of those of white noise."""
+    return max((_quantile(means, 0.5) * _MEDIAN_TO_SIGMA) ** 2, 1.0) if len(means) >= _LEAST_IN_A_BIN else 1.0
 
 
 def _tails(sizes: Array) -> float:
     """Return how much more than Gaussian ones the largest hundredth of standardised residuals are, squared."""
-    return float(np.clip((_quantile(sizes, 0.99) / _MEDIAN_TO_SIGMA / 2.576) ** 2, 1, _HEAVIEST_TAILS))
+    sizes = sizes[sizes < _WILD]
+    return max((_quantile(sizes, 0.99) / 2.576) ** 2, 1.0) if len(sizes) >= 10 * _LEAST_IN_A_BIN else 1.0
 
 
 def _shares(values: Array, sigma: float) -> Array | None:

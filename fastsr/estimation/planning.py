@@ -7,7 +7,7 @@ import numpy as np
 
 from fastsr.estimation.measurement import Measurement
 from fastsr.estimation.settings import Settings, choose_settings
-from fastsr.losses import L1, Robust
+from fastsr.losses import L1
 from fastsr.model.burst import Burst
 from fastsr.priors import HuberBlend, Learned
 from fastsr.request import Request
@@ -15,14 +15,15 @@ from fastsr.solve.plan import Decision, Plan
 from fastsr.solvers import ConjugateGradient, Solver
 
 _FLOW_ROUNDS = 2
+# Steps of a round. The first weights are lenient, and each step under them imprints more of what they let through.
+_BRIEF, _PATIENT, _MOST_STEPS = 2, 10, 100
+_FTOL = 3e-3  # of the prior's value; on simulated bursts the PSNR is then within about 0.05 dB of the optimum's
 
 
 def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
     """Decide all that is still open."""
     settings, statistics = choose_settings(burst, measurement, request), measurement.statistics
     camera, solver = settings.camera, settings.solver
-    # These priors aim at the best picture, and the others at the minimum of their formula.
-    pictorial = isinstance(settings.prior, HuberBlend | Learned)
     automatic = solver.maxiter is None and isinstance(solver, ConjugateGradient)
     estimated = isinstance(request.motion, str)
     joint = estimated and solver.rounds is not None and (camera.motion.dense or request.registration != "landmarks")
@@ -34,26 +35,30 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
         prior=settings.prior,
         loss=request.loss,
         solver=solver,
-        steps=_steps(solver, request, pictorial=pictorial),
+        steps=_steps(solver, request, automatic=automatic),
+        ftol=_FTOL if automatic else 0.0,
         start=request.start,
         flow_rounds=_FLOW_ROUNDS if estimated and camera.motion.dense and not joint else 0,
         joint=joint,
         blocks=request.blocks,
         rehearsal=measurement.patches if automatic else None,
         motion_error=camera.noise.misalignment if request.marginalize is True else float(request.marginalize),
-        remove_rings=statistics.dark_ground and pictorial,
+        # These priors aim at the best picture, and the others at the minimum of their formula.
+        remove_rings=statistics.dark_ground and isinstance(settings.prior, HuberBlend | Learned),
         holdout_gain=settings.holdout_gain,
         decisions=(),
     )
     return replace(plan, decisions=tuple(_decisions(plan, burst, settings, request)))
 
 
-def _steps(solver: Solver, request: Request, *, pictorial: bool) -> tuple[int, ...]:
-    """Return the steps of each round. Early rounds only prepare weights and motion, so the last has most."""
-    rounds = solver.rounds or (5 if isinstance(request.loss, L1) else 1 + isinstance(request.loss, Robust))
+def _steps(solver: Solver, request: Request, *, automatic: bool) -> tuple[int, ...]:
+    """Return the most steps of each round. Early rounds only prepare weights and motion, so the last has most."""
+    rounds = solver.rounds or request.loss.rounds
     # An image that the user gave may be far off, and under L1 each round has to undo what wild pixels pulled in.
-    factor = 3 if isinstance(request.start, np.ndarray) or isinstance(request.loss, L1) else 1 if pictorial else 2
-    total = solver.maxiter or (solver.usual_steps + 2 * (min(rounds, 5) - 1)) * factor
+    far_off = isinstance(request.start, np.ndarray) or isinstance(request.loss, L1)
+    if automatic:
+        return (*[_PATIENT if far_off else _BRIEF] * (rounds - 1), _MOST_STEPS)
+    total = solver.maxiter or solver.usual_steps * (3 if far_off else 1) + _BRIEF * (rounds - 1)
     rounds = min(rounds, total)
     early = max(round(total / (rounds + 1.5)), 1) if total > 2 * rounds + 4 else 1
     return (*[early] * (rounds - 1), total - early * (rounds - 1))
@@ -76,8 +81,8 @@ def _decisions(plan: Plan, burst: Burst, settings: Settings, request: Request) -
     yield Decision("noise", f"{camera.sigma * burst.levels.unit:.3g}", given if request.noise else measured)
     yield Decision("psf", str(camera.psfs[camera.frames[0]]), given if request.psfs else settings.psf_reason)
     yield Decision("prior", str(plan.prior), given if plan.prior == request.prior else settings.prior_reason)
-    steps = f"{type(plan.solver).__name__}, with rounds of {', '.join(map(str, plan.steps))} steps"
-    yield Decision("solver", steps, given if request.solver.maxiter else "as many as this loss and prior need")
+    steps = f"{type(plan.solver).__name__}, with rounds of up to {', '.join(map(str, plan.steps))} steps"
+    yield Decision("solver", steps, given if request.solver.maxiter else "until the cost levels off" if plan.ftol else "as many as it usually needs")
     if plan.remove_rings:
         yield Decision("rings", "removed", "the scene is a few bright things on a dark ground")
     if plan.motion_error:

@@ -14,7 +14,7 @@ from fastsr.model.vectors import dot
 from fastsr.priors import Markov
 from fastsr.psf import PSF
 from fastsr.solve.estimate import Estimate
-from fastsr.solve.interpolation import first_image
+from fastsr.solve.interpolation import first_image, interpolated, sharpened
 from fastsr.solve.objective import Objective
 from fastsr.solve.weights import empty_folds, weigh
 from fastsr.solvers import ConjugateGradient, Solver
@@ -87,10 +87,8 @@ class Validation:
         """Return the held frames' mean squared error when one frame is interpolated to predict them."""
         camera, region, dtype = self.estimate.camera, self.estimate.region, self.estimate.burst.dtype
         frames = self.kept[:1] if camera.reference is None else np.array([camera.reference])
-        bilinear = first_image(region, camera, frames)
-        # Undoing the blur of bilinear interpolation makes it about as good as bicubic.
-        sharpened = 2 * bilinear - Blur.gaussian(region.grid.scale.prod() / 6, dtype)(bilinear)
-        return self._error([replace(fold, blur=Blur.gaussian(0, dtype)) for fold in self.held], sharpened)
+        interpolation = sharpened(interpolated(region, camera, frames), float(region.grid.scale.prod()) / 6)
+        return self._error([replace(fold, blur=Blur.gaussian(0, dtype)) for fold in self.held], interpolation)
 
 
 def hold_out(estimate: Estimate, loss: Loss) -> Validation:

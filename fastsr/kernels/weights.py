@@ -10,17 +10,18 @@ from fastsr.kernels.simd.compiling import helper, kernel
 from fastsr.kernels.simd.lanes import WIDTH, Lanes, convert, sqrt, total, where
 from fastsr.kernels.simd.memory import gather_pairs, load, scratch, store, zeros
 
-GAIN, OFFSET, VARIANCE, SLOPE, LEVEL, SLACK, SHARE, FLOW_ERROR, SPIKE, ENERGY, BIAS, ROUNDING = range(12)
-CHANGE_TOLERANCE, CHANGE_WEIGHT, COLUMNS = range(12, 15)
+GAIN, OFFSET, VARIANCE, SLOPE, LEVEL, TAILS, SCATTER, CORRELATION, SLACK, SHARE, FLOW_ERROR = range(11)
+SPIKE, ENERGY, BIAS, ROUNDING, PROTECTION, COLUMNS = range(11, 17)
 """The columns of the table of each view's parameters.
 
-A sample's noise has the variance ``VARIANCE * (1 + SLOPE * (level - LEVEL))``. Its residual may be larger by what a
-displacement of SLACK image pixels explains, and by as much as the verdict says that all frames stray there. Against
-that tolerance, it loses weight if its own squared residual is over SPIKE, if the squared mean around it is over BIAS, or
-if the mean square around it is over ENERGY. Its weight is multiplied by SHARE, and what a displacement of FLOW_ERROR
-explains counts as noise in it. Where the verdict is that the scene changes, the tolerance and the weight grow by the
-shares CHANGE_TOLERANCE and CHANGE_WEIGHT. A positive ROUNDING makes the loss the absolute residual, rounded off below
-that many standard deviations.
+A sample's noise has the variance ``VARIANCE * (1 + SLOPE * (level - LEVEL))``. It loses weight if its own squared
+residual is over SPIKE times its tolerance, if the mean square around it is over ENERGY times, or the squared mean over
+BIAS times. For the three tests, the tolerance is TAILS, SCATTER and CORRELATION times that variance, plus what a
+displacement of SLACK image pixels explains. It grows by as much as the verdict says that all frames stray there, or
+by PROTECTION where it says that the scene changes.
+
+The weight is multiplied by SHARE, and what a displacement of FLOW_ERROR explains counts as noise in it. A positive
+ROUNDING makes the loss the absolute residual, rounded off below that many standard deviations.
 """
 
 Row = tuple[float, ...]
@@ -45,7 +46,7 @@ def _sum(lines: NDArray[Any], at: int, stride: int) -> Lanes:
 def read_row(table: NDArray[Any], view: int) -> Row:
     """Return a view's parameters as a tuple, which stays in registers."""
     t = table[view]
-    return t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], t[8], t[9], t[10], t[11], t[12], t[13]
+    return t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], t[8], t[9], t[10], t[11], t[12], t[13], t[14], t[15]
 
 
 @helper
@@ -83,13 +84,15 @@ def compare(
 @helper
 def evidence(
     mask: Lanes, level: Lanes, square: Lanes, signed: Lanes, steepness: Lanes, verdict: Lanes, given: Row
-) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
+) -> tuple[Lanes, ...]:
     """Return a sample's plain weight and its variance, then the steepness and residuals that its neighbours see."""
     growth, change = max((level - given[LEVEL]) * given[SLOPE] + 1.0, 0.25), max(-verdict, 0.0)
-    weight = mask * (change * given[CHANGE_WEIGHT] + 1.0) * (given[SHARE] / given[VARIANCE]) / min(growth, _UNEVEN)
-    leniency = max(verdict, 0.0) + change * given[CHANGE_TOLERANCE] + 1.0
+    weight = mask * (given[SHARE] / given[VARIANCE])
+    if given[SLOPE] > 0:
+        weight /= min(max(growth, 1 / _UNEVEN), _UNEVEN)
+    leniency = max(verdict, 0.0) + change * given[PROTECTION] + 1.0
     variance, steepness = growth * leniency * given[VARIANCE], steepness * leniency
-    most, counts = (variance + steepness * given[SLACK] ** 2) * _CLIP, mask > 0
+    most, counts = (variance * given[TAILS] + steepness * given[SLACK] ** 2) * _CLIP, mask > 0
     limit = sqrt(most)
     return (
         weight,
@@ -106,14 +109,15 @@ def judge(
 ) -> tuple[Lanes, Lanes]:
     """Return a sample's weight, and twice the constant of its loss, from the means of its neighbourhood."""
     edges, energy, bias = pooled
-    tolerance = variance + edges * given[SLACK] ** 2
-    usual = max(max(tolerance, energy), variance + steepness * given[SLACK] ** 2)
-    excess = max(energy / (tolerance * given[ENERGY]), square / (usual * given[SPIKE]))
-    trust = 1.0 / max(max(excess, bias * bias * (SIDE**2 / given[BIAS]) / tolerance), 1.0)
+    noise, displaced = variance * given[TAILS], edges * given[SLACK] ** 2
+    spike = square / (max(max(displaced, steepness * given[SLACK] ** 2) + noise, energy) * given[SPIKE])
+    rough = energy / ((variance * given[SCATTER] + displaced) * given[ENERGY])
+    shifted = bias * bias * (SIDE**2 / given[BIAS]) / (variance * given[CORRELATION] + displaced)
+    trust = 1.0 / max(max(spike, rough), max(shifted, 1.0))
     trust *= trust
     if given[BIAS] < np.inf:
         # Far past the tolerance even a small weight would leave a ghost.
-        trust *= min(tolerance * (4 * given[SPIKE]) / (square + 1e-30), 1.0)
+        trust *= min((noise + displaced) * (4 * given[SPIKE]) / (square + 1e-30), 1.0)
     weight = base * trust * variance / (variance + edges * given[FLOW_ERROR] ** 2)
     if given[ROUNDING] > 0:
         distance = sqrt(square * base)

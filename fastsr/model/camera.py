@@ -22,6 +22,16 @@ class Group(NamedTuple):
     """Takes a (row, col) step in those frames to one in the image."""
 
 
+class Moment(NamedTuple):
+    """A part of the reference frame, at every `step`-th pixel. The edges of the mask extend."""
+
+    mask: Array
+    step: int
+
+
+EVERYWHERE = Moment(np.ones((2, 2), bool), 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Camera:
     """An estimate of everything but the image. Values are normalised as by `fastsr.model.burst.Burst`."""
@@ -33,8 +43,9 @@ class Camera:
     frames: Array
     """The frames that count."""
     reference: int | None
-    """The frame that wins where frames disagree, if there is one."""
-    moment: bool | None = None
+    """The frame that is shown where the scene changes, if there is one."""
+    moment: Moment | None = None
+    """Where it is shown even though the other frames agree on something else."""
 
     @property
     def sigma(self) -> float:

@@ -61,6 +61,15 @@ class Noise:
         growth: Array = np.maximum(1 + self.slope * (levels - self.level), LEAST_VARIANCE)
         return growth
 
+    @property
+    def scatter(self) -> float:
+        """How much higher the energy of a neighbourhood goes than under white Gaussian noise.
+
+        Correlation leaves it fewer independent samples, and heavy tails let single ones rule. Each widens the spread
+        of the energy as its root, and that spread is about half of the usual limit.
+        """
+        return float(1 + np.sqrt(self.correlation * self.tails)) / 2
+
     def precisions(self, count: int) -> Array:
         """Return the relative weight of each of `count` channels."""
         return np.ones(count) if self.channels is None else self.channels**-2.0

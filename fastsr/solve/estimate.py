@@ -3,48 +3,26 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
-import numpy as np
-
-from fastsr.core.arrays import Array, Shape
-from fastsr.core.grid import affine
+from fastsr.core.arrays import Array
 from fastsr.model.blur import Blur
 from fastsr.model.burst import Burst
 from fastsr.model.camera import Camera, Group
-from fastsr.model.sampler import Sampler, enlarged
+from fastsr.model.sampler import Sampler
 from fastsr.priors import Prior
 from fastsr.psf import PSF
 from fastsr.solve.basis import Basis
-from fastsr.solve.region import STEP, Batch, Region
+from fastsr.solve.cells import Cells
+from fastsr.solve.region import Batch, Region
 
 
-@dataclass(frozen=True, eq=False)
-class Verdict:
-    """What the other frames say of each place of a region, on cells of about `STEP` frame pixels."""
+class Verdict(NamedTuple):
+    """What the other frames say of each place of a region."""
 
+    cells: Cells
     values: Array
     """Above zero, by how much more than usual they all stray. From 0 to -1, how surely the scene changes."""
-    zoom: Array
-    """Cells to a pixel of the region's image, in (row, col)."""
-    shift: Array
-    """The cell at its first pixel."""
-
-    @classmethod
-    def blank(cls, region: Region) -> "Verdict":
-        """Return zeros on cells that are the same in every tile."""
-        pixels = np.maximum(np.rint(STEP * region.grid.scale), 1)
-        shift = (region.corners[0] - region.margin) % pixels / pixels
-        rows, columns = (np.array(region.shape) / pixels + shift).astype(int) + 2
-        return cls(region.burst.module.zeros((rows, columns), region.burst.dtype), 1 / pixels, shift)
-
-    @property
-    def placement(self) -> Array:
-        """The matrix that takes a point of the region's image to the cells."""
-        return affine(self.zoom, self.shift)
-
-    def enlarged(self, shape: Shape) -> Array:
-        """Return the values at each pixel of the region's image."""
-        return enlarged(self.values[None], shape, self.zoom, self.shift)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,11 @@ from fastsr.core.arrays import Array
 from fastsr.model.blur import Blur
 from fastsr.model.camera import Camera
 from fastsr.model.sampler import Sampler
+from fastsr.model.vectors import combine
+from fastsr.solve.cells import Cells, median, spread_in_time
 from fastsr.solve.region import Batch, Region
 
+_WITNESSES = 5
 _FAINT = 1e-4  # a total weight below which a pixel has no samples
 
 
@@ -33,37 +36,41 @@ def splat(
     return Blur.tent(region.grid.scale * burst.pitch, burst.dtype)(sums)
 
 
-def _mean(region: Region, camera: Camera, frames: Array) -> tuple[Array, Array]:
-    """Return the weighted sums of some frames around each pixel, and those of their weights."""
-    sums = splat(
-        region, region.passes(frames, camera.motion), lambda batch, _: batch.views.values, camera.lighting.table
-    )
-    return sums, splat(region, region.passes(frames, camera.motion), None)
+def interpolated(region: Region, camera: Camera, frames: Array) -> Array:
+    """Return the bilinear interpolation of the samples of some frames."""
+    sums = splat(region, region.passes(frames, camera.motion), lambda batch, _: batch.views.values, camera.lighting.table)
+    return region.extended(filled(sums, splat(region, region.passes(frames, camera.motion), None)))
+
+
+def sharpened(interpolation: Array, variance: float) -> Array:
+    """Return an interpolation with a blur of some variance undone, which makes a bilinear one about as good as bicubic."""
+    blurred = Blur.gaussian(variance, interpolation.dtype)(interpolation)
+    return combine(2, interpolation, -1, blurred, blurred)
 
 
 def first_image(region: Region, camera: Camera, frames: Array) -> Array:
-    """Return a blurred image from some frames, to start from.
-
-    It is the median of the bilinear interpolations of three frames that lie far apart in time, so it shows no wild
-    pixel or passing thing of one of them.
-    """
+    """Return a soft image to start from. As the median of a few frames, it has no wild pixel or passing thing."""
     if len(frames) < 3:
-        return region.extended(filled(*_mean(region, camera, frames)))
-    a, b, c = (_divided(*_mean(region, camera, frames[[len(frames) * sixths // 6]])) for sixths in (1, 3, 5))
-    median: Array = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
-    # Where one is missing the darker is taken, since wild pixels are mostly bright.
-    gaps = np.isnan(median)
-    median[gaps] = np.fmin(np.fmin(a[gaps], b[gaps]), c[gaps])
-    if (gaps := np.isnan(region.extended(median))).any():
-        median[gaps] = filled(*_mean(region, camera, frames))[gaps]
-    return median
-
-
-def _divided(sums: Array, totals: Array) -> Array:
-    """Return sums over totals, and NaN where the totals vanish."""
-    totals[totals < _FAINT] = np.nan
-    sums /= totals
-    return sums
+        return interpolated(region, camera, frames)
+    burst, cells, layers = region.burst, Cells.of(region, 1), list[Array]()
+    for batch in region.batches(spread_in_time(frames, _WITNESSES)):
+        values, masks = batch.views
+        weights = np.ones_like(values[:, :1]) if masks is None else masks[:, None]
+        sums = cells.sums(batch, camera.motion, values if masks is None else values * weights, burst.mosaic)
+        totals = cells.sums(batch, camera.motion, weights, burst.mosaic)
+        if burst.mosaic is not None:
+            sums, totals = (Blur.tent(np.full(2, 2), burst.dtype)(each) for each in (sums, totals))
+        sums /= np.where(totals < _FAINT, np.nan, totals)
+        for number, (gain, offset) in enumerate(camera.lighting.table[np.unique(batch.frames)].tolist()):
+            layers.append((sums[:, number] - offset) / gain)
+    middle = median(layers)
+    known = np.isfinite(middle)
+    # Gathering on the cells and enlarging them each blur by a sixth of a cell squared.
+    image = cells.enlarged(sharpened(filled(np.nan_to_num(middle), known.astype(burst.dtype)), 2 * burst.pitch**2 / 6))
+    if len(frames) > _WITNESSES and not known.all():
+        unseen = region.extended(cells.enlarged(known.astype(burst.dtype))) == 0
+        image = np.where(unseen, interpolated(region, camera, frames), image) if unseen.any() else image
+    return region.extended(image)
 
 
 def filled(sums: Array, totals: Array) -> Array:

@@ -39,6 +39,8 @@ class Plan:
     solver: Solver
     steps: tuple[int, ...]
     """The most steps of the solver in each round."""
+    ftol: float
+    """The share of the prior's value by which a step must lower the cost for a round to go on."""
     start: Array | str | None
     """A normalised (plane, row, col) image, ``"bilinear"``, or None for the median of a few frames."""
     flow_rounds: int

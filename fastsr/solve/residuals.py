@@ -9,6 +9,10 @@ from fastsr.core.devices import to_module
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.region import Batch
 
+# Displacements in frame pixels. The first explains how far aliased samples stray from an interpolation, and the second
+# what is left of that after the first round, which is also the error of bilinear sampling itself.
+_ALIASING, _UNSETTLED = 0.35, 0.03
+
 
 class Residuals(NamedTuple):
     """Arrays of shape (view, channel, row, col). Each channel is scaled to have the noise of its frame."""
@@ -20,6 +24,17 @@ class Residuals(NamedTuple):
     """Their squared slope, to a frame pixel."""
     usable: Array
     """One or zero, and for a single channel."""
+
+
+def slack_of(estimate: Estimate, *, of_reference: bool = False) -> float:
+    """Return the displacement, in frame pixels, that explains the residuals of a still scene at edges.
+
+    A flow is measured from the reference, so its errors are the other frames' alone.
+    """
+    if estimate.interpolated:
+        return _ALIASING
+    exact = of_reference and estimate.camera.motion.dense
+    return float(np.hypot(0 if exact else estimate.camera.noise.misalignment, _UNSETTLED))
 
 
 def residuals_of(estimate: Estimate, scene: Array, batch: Batch) -> Residuals:

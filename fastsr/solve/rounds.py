@@ -13,7 +13,7 @@ from fastsr.core.grid import Box
 from fastsr.solve.basis import Basis
 from fastsr.solve.consensus import judged
 from fastsr.solve.estimate import Estimate
-from fastsr.solve.interpolation import first_image
+from fastsr.solve.interpolation import first_image, interpolated
 from fastsr.solve.objective import Objective, frame_gradients
 from fastsr.solve.plan import Plan
 from fastsr.solve.refinement import compare, refined_flow, refined_matrices
@@ -32,6 +32,7 @@ class Recording(NamedTuple):
 
     coefficients: list[tuple[float, float]]
     density: float
+    status: Status
 
 
 class Solution(NamedTuple):
@@ -68,12 +69,16 @@ def solve_region(
         folds, constant = fold_frames(estimate, plan.loss, watch)
         problem = Objective(estimate, folds, plan.prior).problem(partial(frame_gradients, estimate, plan.loss))
         density = sum(fold.densest(4 * estimate.scale.prod()) for fold in folds) if plan.rehearsal else 0.0
-        if replay and density <= _DENSER * replay[round_].density:
+        if replaying := bool(replay) and density <= _DENSER * replay[round_].density:
             problem = problem._replace(coefficients=replay[round_].coefficients)
-        found = minimize(problem, estimate.variable, replace(plan.solver, maxiter=count), partial(report, constant))
+            count = max(len(replay[round_].coefficients), 1)
+        solver = replace(plan.solver, maxiter=count)
+        found = minimize(problem, estimate.variable, solver, partial(report, constant), plan.ftol)
+        if replaying and found.status != "stopped":
+            found = found._replace(status=replay[round_].status)
         del folds, problem  # to make room for those of the next round
         estimate = estimate.solved(found.x) if found.steps else estimate
-        recordings.append(Recording([step.coefficients for step in found.steps if step.coefficients], density))
+        recordings.append(Recording([step.coefficients for step in found.steps if step.coefficients], density, found.status))
         # Only a first step that is small shows that new weights and motion changed nothing.
         settled = found.status == "converged" and len(found.steps) <= 1 and round_ > 0 and not plan.rehearsal
         if settled or found.status == "stopped":
@@ -96,8 +101,8 @@ def _start(plan: Plan, region: Region) -> Estimate:
     if isinstance(plan.start, np.ndarray):
         given = to_module(plan.start[:, *Box(region.corners[0], region.box).slices()], region.burst.module)
         image = np.pad(given, [(0, 0), *[(region.margin,) * 2] * 2], "edge")
-    elif plan.start == "bilinear" and camera.reference is not None:
-        image = first_image(region, camera, np.array([camera.reference]))
+    elif plan.start == "bilinear":
+        image = interpolated(region, camera, camera.frames if camera.reference is None else np.array([camera.reference]))
     else:
         image = first_image(region, camera, camera.frames)
     basis = Basis.of(plan.colours, plan.prior, region.burst.dtype)

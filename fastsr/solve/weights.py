@@ -1,24 +1,9 @@
 """Weighing each sample against an estimate of the image, and folding the weighed samples."""
 
-import os
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from fastsr.solve.residuals import slack_of
 
-import numpy as np
-
-from fastsr.core import parallel
-from fastsr.core.arrays import Array
-from fastsr.kernels import weights as kernels
-from fastsr.losses import Loss, Robust
-from fastsr.model.fold import Fold
-from fastsr.model.sampler import Sampler
-from fastsr.solve.estimate import Estimate
-from fastsr.solve.region import Batch
-
-
-def T(n,d): return float(os.environ.get(n,d))
-_ALIASING = T('S1',0.35)  # frame pixels: the displacement that explains how far samples stray from an interpolation
-_FLOW_ERROR = T('FE',0.01)
+_FLOW_ERROR = 0.01  # frame pixels
+_PROTECTION = 8.0  # the reference's residuals are added to the start in a smoothed form, which leaves some of them
 
 
 class Weighed(NamedTuple):
@@ -45,13 +30,13 @@ def _table(estimate: Estimate, loss: Loss) -> Array:
     table = np.zeros((estimate.burst.count, kernels.COLUMNS), estimate.burst.dtype)
     table[:, :2], table[:, kernels.VARIANCE] = camera.lighting.table, noise.sigmas**2
     table[:, kernels.SLOPE], table[:, kernels.LEVEL] = noise.slope, noise.level
-    table[:, kernels.SLACK] = pixel * (_ALIASING if estimate.interpolated else np.hypot(noise.misalignment,T('LEN',0.05)))
+    table[:, kernels.SLACK] = pixel * slack_of(estimate)
     table[:, kernels.SHARE] = 1 if noise.shares is None else noise.shares
     table[:, kernels.FLOW_ERROR] = pixel * _FLOW_ERROR * (camera.motion.dense and isinstance(loss, Robust))
-    table[:, kernels.SPIKE : kernels.ROUNDING + 1] = loss.limits(noise)
-    table[:, kernels.CHANGE_WEIGHT] = T('OW',-0.5)
+    table[:, kernels.SPIKE : kernels.ROUNDING + 1] = loss.limits()
+    table[:, kernels.TAILS : kernels.CORRELATION + 1] = noise.tails, noise.scatter, noise.correlation
     if camera.reference is not None:
-        table[camera.reference, [kernels.FLOW_ERROR, kernels.CHANGE_TOLERANCE, kernels.CHANGE_WEIGHT]] = 0, T('RT',8), T('RW',2)
+        table[camera.reference, [kernels.FLOW_ERROR, kernels.PROTECTION]] = 0, _PROTECTION
     return table
 
 
@@ -60,7 +45,7 @@ def weigh(estimate: Estimate, loss: Loss) -> Iterator[Weighed]:
     image, table, unit = estimate.image(), _table(estimate, loss), estimate.camera.sigma**2
     precisions, verdict = estimate.camera.noise.precisions(estimate.burst.channels).astype(image.dtype), estimate.verdict
     said = image[0, :0] if verdict is None else verdict.values
-    cells = (np.zeros(4) if verdict is None else np.r_[verdict.zoom, verdict.shift]).astype(image.dtype)
+    cells = (np.zeros(4) if verdict is None else np.r_[verdict.cells.zoom, verdict.cells.shift]).astype(image.dtype)
     for group, blur in enumerate(estimate.blurs):
         scene = blur(image)
         for batch, sampler in estimate.passes(estimate.groups[group].frames):

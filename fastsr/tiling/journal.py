@@ -31,7 +31,7 @@ def fingerprint(burst: Burst, plan: Plan) -> dict[str, int]:
         prior,
         plan.loss,
         plan.solver,
-        plan.steps,
+        plan.steps, plan.ftol,
         plan.flow_rounds,
         plan.joint,
         plan.blocks,

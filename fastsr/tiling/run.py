@@ -133,10 +133,17 @@ def _in_one_piece(burst: Burst, job: Job, delivery: Delivery, tile: Box) -> Gene
     """Solve on this thread, and tell the callbacks of each step."""
 
     def after_step(estimate: Estimate, costs: list[float]) -> bool:
-        image = partial(finished_image, estimate, job.plan)
-        return delivery.asks_to_stop(State(len(costs), len(costs) / sum(job.plan.steps), costs[-1], image))
+        image, fraction = partial(finished_image, estimate, job.plan), _fraction(len(costs), job)
+        return delivery.asks_to_stop(State(len(costs), fraction, costs[-1], image))
 
     yield tile, written(solve_tile(burst, job, tile, after_step), tile, delivery.sinks)
+
+
+def _fraction(steps: int, job: Job) -> float:
+    """Return the share of the work that some steps are. How many it will take to converge can only be guessed."""
+    if job.plan.ftol and not job.replay:
+        return steps / (steps + job.plan.solver.usual_steps / 2)
+    return min(steps / (sum(len(each.coefficients) for each in job.replay) or sum(job.plan.steps)), 1.0)
 
 
 def _in_tiles(

@@ -1,0 +1,75 @@
+"""Coarse grids on a region, on which frames are compared with each other."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastsr.core.arrays import Array, Shape
+from fastsr.core.grid import affine
+from fastsr.model.motion import Motion
+from fastsr.model.sampler import Sampler, enlarged
+from fastsr.solve.region import Batch, Region
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Points a whole number of output pixels apart, which are the same in every tile."""
+
+    region: Region
+    shape: Shape
+    zoom: Array
+    """Cells to a pixel of the region's image, in (row, col)."""
+    shift: Array
+    """The cell at its first pixel."""
+
+    @classmethod
+    def of(cls, region: Region, pitch: int) -> "Cells":
+        """Return cells of at least `pitch` frame pixels."""
+        pixels = np.ceil(pitch * region.grid.scale - 0.05)
+        shift = (region.corners[0] - region.margin) % pixels / pixels
+        rows, columns = (np.array(region.shape) / pixels + shift).astype(int).tolist()
+        return cls(region, (rows + 2, columns + 2), 1 / pixels, shift)
+
+    def sums(self, batch: Batch, motion: Motion, values: Array, mosaic: Array | None = None) -> Array:
+        """Share (view, channel, row, col) values among the cells around them, as (plane, frame, row, col)."""
+        region, (rows, columns) = self.region, self.shape
+        frames, numbers = np.unique(batch.frames, return_inverse=True)
+        # One fold serves all frames: each has a band of rows to itself.
+        bands = affine(self.zoom, self.shift + np.outer(numbers, (rows, 0)))
+        sampler = Sampler(
+            motion,
+            (values.shape[2], values.shape[3]),
+            (len(frames) * rows, columns),
+            bands @ region.placements[batch.patches],
+            frames=batch.frames,
+            origins=batch.origins,
+            step=batch.step,
+            bounds=region.bounds[batch.patches] * np.repeat(self.zoom, 2) + np.repeat(bands[:, 1::-1, 2], 2, axis=1),
+            mosaic=mosaic,
+        )
+        sums: Array = region.burst.module.zeros((values.shape[1] * sampler.planes, *sampler.image_shape), values.dtype)
+        sampler.fold(np.ascontiguousarray(values), sums)
+        return sums.reshape(len(sums), len(frames), rows, columns)
+
+    def enlarged(self, planes: Array) -> Array:
+        """Interpolate (plane, row, col) values at each pixel of the region's image."""
+        return enlarged(planes, self.region.shape, self.zoom, self.shift)
+
+
+def spread_in_time(frames: Array, count: int) -> Array:
+    """Return up to `count` of some frames, evenly spaced, so that a passing thing is in few of them."""
+    count = min(count, len(frames))
+    return frames[len(frames) * (2 * np.arange(count) + 1) // (2 * count)]
+
+
+def median(layers: list[Array]) -> Array:
+    """Return the median of a few arrays, the lower if it falls between two. NaN counts only where all are."""
+    # Infinities of alternating sign leave the median where it was.
+    filler, ordered = np.full_like(layers[0], -np.inf if len(layers) % 2 else np.inf), []
+    for layer in layers:
+        if (missing := np.isnan(layer)).any():
+            layer, filler = np.where(missing, filler, layer), np.where(missing, -filler, filler)
+        for place, smaller in enumerate(ordered):
+            ordered[place], layer = np.minimum(smaller, layer), np.maximum(smaller, layer)
+        ordered = [*ordered, layer][: (len(layers) + 1) // 2]
+    return np.where(np.isinf(ordered[-1]), np.nan, ordered[-1])
