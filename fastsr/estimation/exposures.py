@@ -19,12 +19,14 @@ from fastsr.solve.estimate import Estimate
 from fastsr.solve.region import STEP, Batch
 
 _SMOOTHING = 1.0  # frame pixels squared
-_SLACK = 0.3  # frame pixels of displacement that the fit tolerates at edges
-_LIKELY = np.array([1.0, 1.0, 1.0, 0.3, 10.0])  # the changes of C, gain and offset that are assumed before any data
+_PASSED = 0.7  # of the noise's variance: three standard deviations of what the smoothing passes, squared
+_SLACKS = 0.5, 0.15, 0.05  # frame pixels of displacement that the fit tolerates at edges, in each of its passes
+_LIKELY = np.array([1, 1, 1, 0.3, 10, 1, 1])  # the changes of C, gain, offset and shift that are assumed before any data
 _SIGNIFICANT = 3.0  # standard errors
 _WIDEST = 9.0  # frame pixels squared; the frames' detail is gone long before
 _MOST_GROUPS = 4  # each costs a fold, and a product in every step
 _ALIKE = 0.1  # frame pixels squared by which the blurs of a group may differ: a tenth of the contrast at 4 pixels a wave
+_FAINT = 0.3  # of the noise: a difference of blur that does less to the smoothed frames is not worth a group
 _WAVES = 1.2 * np.array([[1, 0], [0, 1], [0.5**0.5, 0.5**0.5], [0.5**0.5, -(0.5**0.5)]])  # radians a frame pixel
 _PIXEL = 1 / 12  # frame pixels squared: no blur is narrower than the pixel's
 
@@ -40,7 +42,10 @@ def _filters(dtype: np.dtype[np.floating], mosaic: bool) -> list[Blur]:
 
 
 def fit_exposures(estimate: Estimate, scene: Array, batch: Batch) -> Array:
-    """Return, for each frame of a batch, the change of C's yy, yx and xx, of its gain and of its offset."""
+    """Return, for each frame of a batch, the change of C's yy, yx and xx, of its gain and of its offset.
+
+    The sixth number is the change of C that would make as much difference as the noise does.
+    """
     camera, (values, masks), frames = estimate.camera, batch.views, np.unique(batch.frames)
     seen = estimate.region.sampler(batch, camera.motion).sample(scene, np.nan).mean(axis=1)
     inside = np.isfinite(seen)
@@ -55,18 +60,23 @@ def fit_exposures(estimate: Estimate, scene: Array, batch: Batch) -> Array:
     smooth, *derivatives = _filters(seen.dtype, estimate.burst.mosaic is not None)
     gains, shares = camera.lighting.gains[frames, None].astype(seen.dtype), sparse(smooth, usable)
     *bends, down, right = (sparse(each, seen) * gains for each in derivatives)
-    terms = np.stack([*bends, sparse(smooth, seen), np.ones_like(shares), sparse(smooth, errors) / (shares + 1e-6)], 1)
+    levels, errors = sparse(smooth, seen), sparse(smooth, errors) / (shares + 1e-6)
+    terms = np.stack([*bends, levels, np.ones_like(shares), down, right, errors], axis=1)
     # At the border of a view the filters saw a mirror.
     inside[:, :2] = inside[:, -2:] = inside[..., :2] = inside[..., -2:] = False
     counts = (sparse(smooth, inside.astype(seen.dtype)) > 0.995) * shares
-    edges = (down**2 + right**2 + bends[0] ** 2 + bends[2] ** 2) * _SLACK**2
-    return _robust_fit(terms, counts, edges + (camera.noise.sigmas[frames, None] ** 2).astype(seen.dtype))
+    edges = down**2 + right**2 + bends[0] ** 2 + bends[2] ** 2
+    sigmas = camera.noise.sigmas[frames]
+    changes = _robust_fit(terms, counts, (sigmas[:, None] ** 2).astype(seen.dtype) * _PASSED, edges)[:, :5]
+    bending = np.sqrt(np.vecdot(counts, np.square(bends[0] + bends[2])) / (counts.sum(axis=1) + 1))
+    return np.column_stack([changes, sigmas / (bending + 1e-9)])
 
 
-def _robust_fit(terms: Array, counts: Array, tolerances: Array) -> Array:
+def _robust_fit(terms: Array, counts: Array, noise: Array, edges: Array) -> Array:
     """Fit the last of (frame, term, sample) by the others. Changes of C that chance explains are dropped."""
     left = terms[:, -1]
-    for _ in range(3):
+    for slack in _SLACKS:
+        tolerances = noise + edges * slack**2
         # Where all of a frame strays, as under a wrong gain, the tolerance follows.
         typical = np.median(np.square(left[:, ::3]) / tolerances[:, ::3], axis=1, keepdims=True)
         weights = counts / tolerances / np.square(1 + np.square(left) / (tolerances * np.maximum(9 * typical, 1)))
@@ -81,10 +91,10 @@ def _robust_fit(terms: Array, counts: Array, tolerances: Array) -> Array:
 
 
 def relit_by(camera: Camera, changes: Array) -> Lighting:
-    """Return the lighting after the (used frame, 5) changes of `fit_exposures`."""
+    """Return the lighting after the changes of `fit_exposures`."""
     table, used = camera.lighting.table.copy(), camera.frames
     anchors = np.flatnonzero((used == camera.reference) | (camera.reference is None))
-    table[used] = anchored_lighting(relit(table[used], changes[:, 3:]), anchors)
+    table[used] = anchored_lighting(relit(table[used], changes[:, 3:5]), anchors)
     return camera.lighting.with_table(table)
 
 
@@ -101,7 +111,7 @@ def smeared_by(camera: Camera, changes: Array, scale: Array, *, given: bool) -> 
     """
     base, smears = unsmeared(camera.psfs[0]), smears_of(camera) + changes[:, :3]
     # Bilinear sampling itself blurs by up to a quarter of an output pixel squared, depending on a frame's shift.
-    labels = _clusters(smears, _ALIKE + 0.125 / scale.prod())
+    labels = _clusters(smears, max(_ALIKE + 0.125 / scale.prod(), _FAINT * float(np.median(changes[:, 5]))))
     centres = np.array([np.median(smears[labels == label], axis=0) for label in range(labels.max() + 1)])
     traces = (centres[:, 0] + centres[:, 2])[labels]
     anchor = labels[np.argsort(traces)[(len(traces) - 1) // 2 if given else 0]]
@@ -114,7 +124,8 @@ def smeared_by(camera: Camera, changes: Array, scale: Array, *, given: bool) -> 
 def _smeared(base: PSF, covariance: Array, spare: float) -> PSF:
     variances, axes = np.linalg.eigh(covariance[[[0, 1], [1, 2]]])
     yy, yx, _, xx = ((axes * np.clip(variances, -spare, _WIDEST)) @ axes.T).ravel().round(3).tolist()
-    return Smeared(base, (yy, yx, xx))
+    # Upright, the blur is separable, and several times cheaper.
+    return Smeared(base, (yy, yx if abs(yx) > _ALIKE * (1 + yy + xx) else 0.0, xx))
 
 
 def _clusters(smears: Array, tolerance: float) -> Array:

@@ -13,6 +13,7 @@ from fastsr.solve.region import STEP, Batch
 from fastsr.solve.residuals import residuals_of
 
 _SAMPLES = 40_000  # that are kept, of all frames together
+_MOSTLY = 0.8  # the share of the samples beyond which those that are left would be too few
 _FEW = 5000  # pixels of a frame, up to which all are looked at
 
 
@@ -50,6 +51,10 @@ def _sampled(estimate: Estimate, scene: Array, batch: Batch, most: int) -> list[
     found, some = residuals_of(estimate, scene, sparse), sparse.views.values
     # Clipped pixels have no noise to measure.
     usable = (found.usable > 0) & (some > some.min()) & (some < some.max())
+    if estimate.verdict is not None:  # nor do those that show a change of the scene
+        cells, verdict = estimate.verdict
+        changing = cells.sampler(sparse, estimate.camera.motion).sample(verdict[None]) < -0.5
+        usable &= ~changing | (changing.mean() > _MOSTLY)
 
     gains, offsets = estimate.camera.lighting.table[batch.frames].astype(values.dtype).T[..., None, None]
     seen = estimate.region.sampler(batch, estimate.camera.motion).sample(scene, np.nan).mean(axis=1)

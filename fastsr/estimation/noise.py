@@ -100,27 +100,27 @@ def measure_noise(misfit: Misfit, inflation: float, floor: float) -> tuple[Noise
     slope = _slope(sizes[usable], levels[usable] - middle, steepness[usable], sigma)
     noise = Noise(sigma * np.exp(ratios), slope, middle, channels=channels, shares=_shares(misfit.values, sigma))
     deviations = sigma * np.sqrt(noise.growth(levels))
-    error, misalignment = _model_error(sizes[edges] ** 2 - deviations[edges] ** 2, steepness[edges] + 1e-12)
+    error = _model_error(sizes[edges] ** 2 - deviations[edges] ** 2, steepness[edges] + 1e-12)
     means = np.abs(misfit.means) * (inflation * SIDE) / deviations[:, :1]
     correlation = _correlation(means[flat[:, :1] & np.isfinite(means)])
     # Things that pass by, and wild pixels, are no tail of the noise.
     calm = flat & (means < _CALM * np.sqrt(correlation))
     return replace(
         noise,
-        misalignment=float(np.clip(misalignment / inflation, *_MISALIGNMENT)),
+        misalignment=float(np.clip(error.displacement / inflation, *_MISALIGNMENT)),
         correlation=correlation,
         tails=_tails(sizes[calm] / deviations[calm] / _MEDIAN_TO_SIGMA),
     ), error
 
 
-def _model_error(excess: Array, steepness: Array) -> tuple[ModelError, float]:
-    """Return the error at edges, whose squared residuals are in `excess` of the noise, and the shift to allow for."""
+def _model_error(excess: Array, steepness: Array) -> ModelError:
+    """Return the error at edges, whose squared residuals are in `excess` of the noise."""
     size = float(np.sqrt(max(_quantile(excess, 0.5), 0)))
     # The median by steepness finds the few stars of a dark sky.
     order = np.argsort(shifts := excess / steepness)
     totals = np.cumsum(steepness[order], dtype=float)
     displacement = float(np.sqrt(max(shifts[order[np.searchsorted(totals, totals[-1] / 2)]], 0)))
-    return ModelError(size, displacement), max(size / np.sqrt(_quantile(steepness, 0.5)), displacement)
+    return ModelError(size, displacement)
 
 
 def _channels(sizes: Array, flat: Array, floor: float) -> Array | None:
@@ -154,7 +154,7 @@ def _slope(sizes: Array, levels: Array, steepness: Array, sigma: float) -> float
         # The error of the model is only roughly that of a displacement, so bins that it rules say little.
         errors = errors + max(slack, 0) * edges
     # Levels that span little more than the noise say nothing of how it grows.
-    if abs(slope) < 4 * np.sqrt(covariance[1, 1]) or base <= 0 or np.ptp(centres) < 2 * sigma:
+    if abs(slope) < 3 * np.sqrt(covariance[1, 1]) or base <= 0 or np.ptp(centres) < 2 * sigma:
         return 0.0
     return float(slope / base)
 

@@ -35,7 +35,7 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
         prior=settings.prior,
         loss=request.loss,
         solver=solver,
-        steps=_steps(solver, request, automatic=automatic),
+        steps=_steps(solver, request, automatic=automatic, dark_ground=statistics.dark_ground),
         ftol=_FTOL if automatic else 0.0,
         start=request.start,
         flow_rounds=_FLOW_ROUNDS if estimated and camera.motion.dense and not joint else 0,
@@ -51,11 +51,12 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
     return replace(plan, decisions=tuple(_decisions(plan, burst, settings, request)))
 
 
-def _steps(solver: Solver, request: Request, *, automatic: bool) -> tuple[int, ...]:
+def _steps(solver: Solver, request: Request, *, automatic: bool, dark_ground: bool) -> tuple[int, ...]:
     """Return the most steps of each round. Early rounds only prepare weights and motion, so the last has most."""
     rounds = solver.rounds or request.loss.rounds
-    # An image that the user gave may be far off, and under L1 each round has to undo what wild pixels pulled in.
-    far_off = isinstance(request.start, np.ndarray) or isinstance(request.loss, L1)
+    # An image that the user gave may be far off, as any start is from bright points. Under L1 each round has to undo
+    # what wild pixels pulled in.
+    far_off = dark_ground or isinstance(request.start, np.ndarray) or isinstance(request.loss, L1)
     if automatic:
         return (*[_PATIENT if far_off else _BRIEF] * (rounds - 1), _MOST_STEPS)
     total = solver.maxiter or solver.usual_steps * (3 if far_off else 1) + _BRIEF * (rounds - 1)

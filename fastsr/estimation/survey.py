@@ -31,6 +31,7 @@ from fastsr.solvers.minimize import minimize
 
 _ROUNDS = 6  # two usually do, but large frames were registered on thumbnails and start further off
 _SOLVER = ConjugateGradient(maxiter=3, rtol=0, line_tolerance=0.3)
+_PATIENT = replace(_SOLVER, maxiter=10)  # bright points stand thousands of times above the noise, and take longer
 _SETTLED = 0.06  # frame pixels by which a round may move the frames and leave too little error to pass for warping
 _BLUR_SETTLED = 0.1  # frame pixels squared
 _WARPED = 0.012  # frame pixels of local displacement from which motion counts as dense
@@ -58,7 +59,7 @@ def survey(region: Region, camera: Camera, statistics: Statistics, request: Requ
         estimate = judged(estimate, Robust())
         folds = fold_frames(estimate, Robust()).folds
         objective = Objective(estimate, folds, prior)
-        found = minimize(objective.problem(), estimate.variable, _SOLVER)
+        found = minimize(objective.problem(), estimate.variable, _PATIENT if statistics.dark_ground else _SOLVER)
         estimate = estimate.solved(found.x) if found.steps else estimate
 
         seen, leverage = compare(estimate), objective.leverage()

@@ -47,7 +47,8 @@ def tune_setting(validation: Validation, best: Trial, name: str, free: list[str]
     if prior.adjusted(name, 1, free) == prior.adjusted(name, -1, free):
         return best
     way = -1 if name in ("threshold", "smoothing") else 1  # a larger threshold frees the image
-    limits = -2, 6 if name == "weight" else 2
+    # Frames share the errors of a flow, so they cannot vouch for a freer image.
+    limits = 0 if validation.estimate.camera.motion.dense else -2, 6 if name == "weight" else 2
     gains = _FREER / 2 if name == "mix" else _FREER, _SMOOTHER
     return _walk(validation, best, lambda step: (prior.adjusted(name, way * step, free), best.psfs), limits, gains)
 

@@ -20,7 +20,8 @@ BIAS times. For the three tests, the tolerance is TAILS, SCATTER and CORRELATION
 displacement of SLACK image pixels explains. It grows by as much as the verdict says that all frames stray there, or
 by PROTECTION where it says that the scene changes.
 
-The weight is multiplied by SHARE, and what a displacement of FLOW_ERROR explains counts as noise in it. A positive
+The weight is SHARE over VARIANCE: at one place all frames are equally bright, so SLOPE would only make bright things
+lose flux to the prior. What a displacement of FLOW_ERROR explains counts as noise in it. A positive
 ROUNDING makes the loss the absolute residual, rounded off below that many standard deviations.
 """
 
@@ -30,7 +31,6 @@ SIDE = 5
 """The side of the neighbourhood."""
 
 _CLIP = 16.0  # tolerances; this keeps one wild pixel from condemning its neighbours
-_UNEVEN = 3.0  # the most by which brightness changes a weight; bright stars would otherwise be left to the prior
 _POWER, _SQUARE, _BASE, _VARIANCE, _STEEPNESS, _CLIPPED, _SIGNED, _LINES = range(8)
 
 
@@ -88,8 +88,6 @@ def evidence(
     """Return a sample's plain weight and its variance, then the steepness and residuals that its neighbours see."""
     growth, change = max((level - given[LEVEL]) * given[SLOPE] + 1.0, 0.25), max(-verdict, 0.0)
     weight = mask * (given[SHARE] / given[VARIANCE])
-    if given[SLOPE] > 0:
-        weight /= min(max(growth, 1 / _UNEVEN), _UNEVEN)
     leniency = max(verdict, 0.0) + change * given[PROTECTION] + 1.0
     variance, steepness = growth * leniency * given[VARIANCE], steepness * leniency
     most, counts = (variance * given[TAILS] + steepness * given[SLACK] ** 2) * _CLIP, mask > 0

@@ -30,23 +30,27 @@ class Cells:
         rows, columns = (np.array(region.shape) / pixels + shift).astype(int).tolist()
         return cls(region, (rows + 2, columns + 2), 1 / pixels, shift)
 
+    def sampler(self, batch: Batch, motion: Motion, tops: Array | int = 0, mosaic: Array | None = None) -> Sampler:
+        """Return where the views of a batch fall on the cells, or on copies of them that start at the rows `tops`."""
+        region, (_, _, *view_shape) = self.region, batch.views.values.shape
+        shifts = self.shift + np.outer(np.broadcast_to(tops, len(batch.frames)), (1, 0))
+        return Sampler(
+            motion,
+            (view_shape[0], view_shape[1]),
+            (int(np.max(tops)) + self.shape[0], self.shape[1]),
+            affine(self.zoom, shifts) @ region.placements[batch.patches],
+            frames=batch.frames,
+            origins=batch.origins,
+            step=batch.step,
+            bounds=region.bounds[batch.patches] * np.repeat(self.zoom, 2) + np.repeat(shifts, 2, axis=1),
+            mosaic=mosaic,
+        )
+
     def sums(self, batch: Batch, motion: Motion, values: Array, mosaic: Array | None = None) -> Array:
         """Share (view, channel, row, col) values among the cells around them, as (plane, frame, row, col)."""
         region, (rows, columns) = self.region, self.shape
         frames, numbers = np.unique(batch.frames, return_inverse=True)
-        # One fold serves all frames: each has a band of rows to itself.
-        bands = affine(self.zoom, self.shift + np.outer(numbers, (rows, 0)))
-        sampler = Sampler(
-            motion,
-            (values.shape[2], values.shape[3]),
-            (len(frames) * rows, columns),
-            bands @ region.placements[batch.patches],
-            frames=batch.frames,
-            origins=batch.origins,
-            step=batch.step,
-            bounds=region.bounds[batch.patches] * np.repeat(self.zoom, 2) + np.repeat(bands[:, 1::-1, 2], 2, axis=1),
-            mosaic=mosaic,
-        )
+        sampler = self.sampler(batch, motion, numbers * rows, mosaic)  # one fold serves all frames
         sums: Array = region.burst.module.zeros((values.shape[1] * sampler.planes, *sampler.image_shape), values.dtype)
         sampler.fold(np.ascontiguousarray(values), sums)
         return sums.reshape(len(sums), len(frames), rows, columns)

@@ -24,7 +24,7 @@ _JURORS = 7
 _POOLING = 0.7  # cells squared: the variance of the window over a juror's residuals, which holds about ten of them
 # Times the expected energy, from which the scene starts to count as changing, and does so fully. Under noise alone the
 # median of seven windows stays below the first.
-_CHANGING = 2.0, 4.0
+_CHANGING = 2.0, 3.5
 _PLAIN = 9.0  # times its expected square, from which a residual counts as a plain difference
 _BROAD = 0.4, 0.55  # the share of a cell that must differ plainly; a line of one pixel covers up to a third
 
@@ -37,7 +37,7 @@ def judged(estimate: Estimate, loss: Loss) -> Estimate:
         return estimate
     image, cells = estimate.image(), Cells.of(estimate.region, STEP)
     scenes = [blur(image) for blur in estimate.blurs]
-    unrest = _unrest(estimate, scenes, spread_in_time(others, _JURORS), cells) / loss.tolerance**2
+    unrest = _unrest(estimate, scenes, spread_in_time(others, _JURORS), cells, loss)
     change = np.zeros_like(unrest)
     if camera.reference is not None:
         scene = next(each for each, group in zip(scenes, estimate.groups, strict=True) if camera.reference in group.frames)
@@ -55,24 +55,29 @@ def _ramp(values: Array, low: float, high: float) -> Array:
     return ramp
 
 
-def _expected(estimate: Estimate, found: Residuals, frames: Array, slack: float) -> Array:
-    """Return the squared residual that noise, and a displacement of `slack` frame pixels, explain."""
+def _expected(estimate: Estimate, found: Residuals, frames: Array) -> Array:
+    """Return the squared residual that noise and a slight displacement explain."""
     noise = estimate.camera.noise
     variances = (noise.sigmas[frames, None, None, None] ** 2 * noise.scatter).astype(found.levels.dtype)
     expected: Array = to_module(variances, estimate.burst.module) * noise.growth(found.levels)
-    expected += found.steepness * slack**2
+    expected += found.steepness * slack_of(estimate)**2
     return expected
 
 
-def _unrest(estimate: Estimate, scenes: list[Array], jurors: Array, cells: Cells) -> Array:
-    """Return, for each cell, the median over the jurors of their residuals' energy over the expected one."""
+def _unrest(estimate: Estimate, scenes: list[Array], jurors: Array, cells: Cells, loss: Robust) -> Array:
+    """Return, for each cell, the median over the jurors of their residuals' energy over the expected one.
+
+    Once aliasing is explained, no residual counts for more than a plain difference, so wild pixels add little.
+    """
     ratios: list[Array] = []
     for scene, group in zip(scenes, estimate.groups, strict=True):
         for batch in estimate.region.batches(jurors[np.isin(jurors, group.frames)], STEP):
             found = residuals_of(estimate, scene, batch)
-            expected = _expected(estimate, found, batch.frames, slack_of(estimate, of_reference=True))
-            pairs = np.stack([np.square(found.residuals), expected * found.usable], axis=1).mean(axis=2)
-            energy, expected = Blur.gaussian(_POOLING, pairs.dtype)(cells.sums(batch, estimate.camera.motion, pairs))
+            squares = np.square(found.residuals).mean(axis=1)
+            expected = (_expected(estimate, found, batch.frames) * found.usable).mean(axis=1) * loss.tolerance**2
+            squares = squares if estimate.interpolated else np.minimum(squares, _PLAIN * expected)
+            pairs = cells.sums(batch, estimate.camera.motion, np.stack([squares, expected], axis=1))
+            energy, expected = Blur.gaussian(_POOLING, pairs.dtype)(pairs)
             ratios.extend(np.where(expected > 0, energy / (expected + 1e-30), np.nan))
     return np.nan_to_num(median(ratios))
 
@@ -81,7 +86,7 @@ def _own_things(estimate: Estimate, scene: Array, moment: Moment, cells: Cells, 
     """Return where, within its moment, the reference shows something broad that the estimate lacks."""
     (batch,) = estimate.region.batches(np.array([estimate.camera.reference]))
     found = residuals_of(estimate, scene, batch)
-    expected = _expected(estimate, found, batch.frames, slack_of(estimate)) * loss.tolerance**2
+    expected = _expected(estimate, found, batch.frames) * loss.tolerance**2
     mask, usable = estimate.burst.module.asarray(moment.mask[None], scene.dtype), found.usable[:, 0]
     wanted = [enlarged(mask, (usable.shape[1], usable.shape[2]), 1 / moment.step, each / moment.step) for each in batch.origins]
     differing = np.minimum((np.square(found.residuals) / expected).mean(axis=1) / _PLAIN, 1) * np.concatenate(wanted)

@@ -26,15 +26,9 @@ class Residuals(NamedTuple):
     """One or zero, and for a single channel."""
 
 
-def slack_of(estimate: Estimate, *, of_reference: bool = False) -> float:
-    """Return the displacement, in frame pixels, that explains the residuals of a still scene at edges.
-
-    A flow is measured from the reference, so its errors are the other frames' alone.
-    """
-    if estimate.interpolated:
-        return _ALIASING
-    exact = of_reference and estimate.camera.motion.dense
-    return float(np.hypot(0 if exact else estimate.camera.noise.misalignment, _UNSETTLED))
+def slack_of(estimate: Estimate) -> float:
+    """Return the displacement, in frame pixels, that explains the residuals of a still scene at edges."""
+    return _ALIASING if estimate.interpolated else float(np.hypot(estimate.camera.noise.misalignment, _UNSETTLED))
 
 
 def residuals_of(estimate: Estimate, scene: Array, batch: Batch) -> Residuals:

@@ -63,6 +63,10 @@ def solve_region(
         costs.append((constant + step.quadratic + step.penalty) * region.burst.levels.unit**2)
         return bool(after_step and after_step(estimate.solved(variable), costs))
 
+    def enough(step: Step) -> float:
+        # A few bright things can make up most of the prior's value, and would hide what is left to do elsewhere.
+        return plan.ftol * min(step.penalty, estimate.variable.size * plan.camera.sigma**2)
+
     for round_, count in enumerate(plan.steps):
         estimate = _with_refined_motion(estimate, plan) if plan.joint else estimate
         estimate = judged(estimate, plan.loss)
@@ -73,7 +77,7 @@ def solve_region(
             problem = problem._replace(coefficients=replay[round_].coefficients)
             count = max(len(replay[round_].coefficients), 1)
         solver = replace(plan.solver, maxiter=count)
-        found = minimize(problem, estimate.variable, solver, partial(report, constant), plan.ftol)
+        found = minimize(problem, estimate.variable, solver, partial(report, constant), enough if plan.ftol else None)
         if replaying and found.status != "stopped":
             found = found._replace(status=replay[round_].status)
         del folds, problem  # to make room for those of the next round

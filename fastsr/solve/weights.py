@@ -1,5 +1,18 @@
 """Weighing each sample against an estimate of the image, and folding the weighed samples."""
 
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsr.core import parallel
+from fastsr.core.arrays import Array
+from fastsr.kernels import weights as kernels
+from fastsr.losses import Loss, Robust
+from fastsr.model.fold import Fold
+from fastsr.model.sampler import Sampler
+from fastsr.solve.estimate import Estimate
+from fastsr.solve.region import Batch
 from fastsr.solve.residuals import slack_of
 
 _FLOW_ERROR = 0.01  # frame pixels

@@ -22,12 +22,12 @@ class Minimum(NamedTuple):
 
 def minimize(
     problem: Problem, start: Array, solver: Solver, callback: Callable[[Array, Step], object] | None = None,
-    ftol: float = 0.0,
+    enough: Callable[[Step], float] | None = None,
 ) -> Minimum:
     """Take up to ``solver.maxiter`` steps from `start`, which stays as it is.
 
-    `callback` sees the solver's own buffer after each step, and stops the run by returning True. With `ftol`, the
-    run has converged too once the steps lower the cost by less than that share of the penalty.
+    `callback` sees the solver's own buffer after each step, and stops the run by returning True. The run has
+    converged too once the steps lower the cost by less than `enough` says of the last.
     """
     x, steps, most = start.copy(), [], solver.maxiter or solver.usual_steps
     for step in itertools.islice(solver.steps(problem, x), most):
@@ -39,14 +39,14 @@ def minimize(
         if callback and callback(x, step):
             return Minimum(x, steps, "stopped")
         # Replayed steps are all taken, or tiles would part at their seams.
-        if problem.coefficients is None and (step.size <= solver.rtol or _levelled_off(steps, ftol)):
+        if problem.coefficients is None and (step.size <= solver.rtol or _levelled_off(steps, enough)):
             return Minimum(x, steps, "converged")
     return Minimum(x, steps, "converged" if len(steps) < most else "maxiter")
 
 
-def _levelled_off(steps: list[Step], ftol: float) -> bool:
+def _levelled_off(steps: list[Step], enough: Callable[[Step], float] | None) -> bool:
     """Judge the last two steps together, since conjugate gradients advance unevenly."""
-    if len(steps) < 3 or not ftol:
+    if len(steps) < 3 or not enough:
         return False
     before, now = steps[-3], steps[-1]
-    return (before.quadratic + before.penalty - now.quadratic - now.penalty) / 2 < ftol * now.penalty
+    return (before.quadratic + before.penalty - now.quadratic - now.penalty) / 2 < enough(now)
