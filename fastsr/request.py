@@ -176,6 +176,10 @@ def _noise(burst: Burst, noise: Any) -> Noise | None:
         noise = Noise(np.array(np.tile(noise, burst.count) if np.ndim(noise) == 0 else noise))
     if len(noise.sigmas) != burst.count:
         raise ValueError(f"there are {len(noise.sigmas)} noise levels for {burst.count} frames")
+    if noise.shares is not None and len(noise.shares) != burst.count:
+        raise ValueError(f"the noise has {len(noise.shares)} shares for {burst.count} frames")
+    if noise.channels is not None and len(noise.channels) != burst.channels:
+        raise ValueError(f"the noise has {len(noise.channels)} channels, but the frames have {burst.channels}")
     normalised: Noise = noise.converted(burst.levels.centre, burst.levels.unit)
     if np.median(normalised.sigmas) > np.sqrt(MOST_RATIO):
         raise ValueError(

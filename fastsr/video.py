@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import islice
 from numbers import Integral
 from typing import Any
@@ -14,6 +13,7 @@ from fastsr.core.arrays import Array
 from fastsr.core.grid import Scale
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import GENERATORS
+from fastsr.psf import unsmeared
 from fastsr.registration.reference import BlankReferenceError
 from fastsr.request import Guess
 from fastsr.result import Result
@@ -37,7 +37,7 @@ def super_resolve_video(
 ) -> Iterator[Array]:
     """Yield each frame of a clip, restored from the frames around it, in constant memory.
 
-    The PSF, the noise and the prior are estimated once, and again only after a cut, so the images do not flicker.
+    The PSF and the prior are estimated once, and again only after a cut, so the images do not flicker.
     Each window registers just the frame that is new to it, and refines the motion of the rest.
 
     Parameters
@@ -75,7 +75,7 @@ def super_resolve_video(
         for present, centre, dropped in _windows(pairs, window):
             stack, usable = zip(*present, strict=True)
             guess = last and _carried(last, dropped, centre, len(stack))
-            known = _resized(settings, len(stack)) | {"motion": Guess(model, guess)} if guess else {}
+            known = settings | {"motion": Guess(model, guess)} if guess else {}
             given = keywords | known | {"masks": masks if shared else usable}
             try:
                 last = super_resolve(stack, scale, reference=centre, **given)
@@ -83,7 +83,7 @@ def super_resolve_video(
                 last = None
                 yield super_resolve([np.nan_to_num(stack[centre], posinf=0, neginf=0)], scale, **keywords).image
                 continue
-            settings = settings if guess else last.settings
+            settings = settings if guess else _lasting(last.settings)
             yield last.image
 
     return images()
@@ -116,7 +116,7 @@ def _carried(last: Result, dropped: int, centre: int, count: int) -> Motion | No
     return Motion(matrices / matrices[:, 2:, 2:], model=model, failures=new)
 
 
-def _resized(settings: dict[str, Any], count: int) -> dict[str, Any]:
-    """Return the settings of one window for another of `count` frames."""
-    noise = settings["noise"]
-    return settings | {"noise": replace(noise, sigmas=np.full(count, np.median(noise.sigmas)))}
+def _lasting(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings that hold for a whole shot. Each frame's own noise and blur are measured in each window."""
+    psf = settings["psf"]
+    return {"psf": unsmeared(psf[0] if isinstance(psf, tuple) else psf), "prior": settings["prior"]}

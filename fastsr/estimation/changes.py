@@ -14,7 +14,7 @@ from fastsr.model.camera import Camera, Moment
 from fastsr.model.motion import Motion
 from fastsr.model.sampler import Sampler
 from fastsr.registration.pyramid import thumbnail_step
-from fastsr.solve.cells import median, spread_in_time
+from fastsr.solve.cells import quantile, spread_in_time
 
 _JURORS = 6
 _PLAIN = 4.0  # standard deviations from which a difference is plain
@@ -31,7 +31,7 @@ def lingering_things(burst: Burst, camera: Camera) -> Moment | None:
         return None
     step = 2 * thumbnail_step(burst.shape)
     reference, *jurors = _aligned(burst, camera, np.r_[camera.reference, spread_in_time(others, _JURORS)], step)
-    consensus = median(jurors)
+    consensus = quantile(jurors, 0.5)
     deviations = np.abs(np.array([reference, *jurors]) - consensus)
     if not (known := np.isfinite(deviations[0])).any():
         return None
@@ -58,6 +58,9 @@ def _aligned(burst: Burst, camera: Camera, frames: Array, step: int) -> Array:
     values = (values - offsets) / gains
     values = values if weights is None else np.where(weights[:, None] > 0.5, values, np.nan)
     # A flow would follow the very things that are sought.
-    matrices, shape = np.linalg.inv(camera.motion.matrices[frames]) @ camera.motion.matrices[frames[0]], values.shape[2:]
+    matrices, shape = (
+        np.linalg.inv(camera.motion.matrices[frames]) @ camera.motion.matrices[frames[0]],
+        values.shape[2:],
+    )
     samplers = (Sampler(Motion(matrix[None]), shape, shape, affine(1 / step), step=step) for matrix in matrices)
     return np.array([sampler.sample(each, np.nan)[0, 0] for sampler, each in zip(samplers, values, strict=True)])

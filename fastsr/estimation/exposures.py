@@ -21,11 +21,15 @@ from fastsr.solve.region import STEP, Batch
 _SMOOTHING = 1.0  # frame pixels squared
 _PASSED = 0.7  # of the noise's variance: three standard deviations of what the smoothing passes, squared
 _SLACKS = 0.5, 0.15, 0.05  # frame pixels of displacement that the fit tolerates at edges, in each of its passes
-_LIKELY = np.array([1, 1, 1, 0.3, 10, 1, 1])  # the changes of C, gain, offset and shift that are assumed before any data
+_LIKELY = np.array(
+    [1, 1, 1, 0.3, 10, 1, 1]
+)  # the changes of C, gain, offset and shift that are assumed before any data
 _SIGNIFICANT = 3.0  # standard errors
 _WIDEST = 9.0  # frame pixels squared; the frames' detail is gone long before
 _MOST_GROUPS = 4  # each costs a fold, and a product in every step
-_ALIKE = 0.1  # frame pixels squared by which the blurs of a group may differ: a tenth of the contrast at 4 pixels a wave
+_ALIKE = (
+    0.1  # frame pixels squared by which the blurs of a group may differ: a tenth of the contrast at 4 pixels a wave
+)
 _FAINT = 0.3  # of the noise: a difference of blur that does less to the smoothed frames is not worth a group
 _WAVES = 1.2 * np.array([[1, 0], [0, 1], [0.5**0.5, 0.5**0.5], [0.5**0.5, -(0.5**0.5)]])  # radians a frame pixel
 _PIXEL = 1 / 12  # frame pixels squared: no blur is narrower than the pixel's
@@ -116,7 +120,9 @@ def smeared_by(camera: Camera, changes: Array, scale: Array, *, given: bool) -> 
     traces = (centres[:, 0] + centres[:, 2])[labels]
     anchor = labels[np.argsort(traces)[(len(traces) - 1) // 2 if given else 0]]
     spare = max(base.width(scale) ** 2 - _PIXEL, 0) if given else 0.0
-    shapes = [base if label == anchor else _smeared(base, each - centres[anchor], spare) for label, each in enumerate(centres)]
+    shapes = [
+        base if label == anchor else _smeared(base, each - centres[anchor], spare) for label, each in enumerate(centres)
+    ]
     psfs = dict(zip(camera.frames.tolist(), labels, strict=True))
     return tuple(shapes[psfs[frame]] if frame in psfs else base for frame in range(len(camera.psfs)))
 

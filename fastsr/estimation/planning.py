@@ -16,7 +16,7 @@ from fastsr.solvers import ConjugateGradient, Solver
 
 _FLOW_ROUNDS = 2
 # Steps of a round. The first weights are lenient, and each step under them imprints more of what they let through.
-_BRIEF, _PATIENT, _MOST_STEPS = 2, 10, 100
+_BRIEF, _PATIENT, _MOST_STEPS = 3, 10, 100
 _FTOL = 3e-3  # of the prior's value; on simulated bursts the PSNR is then within about 0.05 dB of the optimum's
 
 
@@ -35,7 +35,9 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
         prior=settings.prior,
         loss=request.loss,
         solver=solver,
-        steps=_steps(solver, request, automatic=automatic, dark_ground=statistics.dark_ground),
+        steps=_steps(
+            solver, request, automatic=automatic, dark_ground=statistics.dark_ground, dense=camera.motion.dense
+        ),
         ftol=_FTOL if automatic else 0.0,
         start=request.start,
         flow_rounds=_FLOW_ROUNDS if estimated and camera.motion.dense and not joint else 0,
@@ -51,9 +53,10 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
     return replace(plan, decisions=tuple(_decisions(plan, burst, settings, request)))
 
 
-def _steps(solver: Solver, request: Request, *, automatic: bool, dark_ground: bool) -> tuple[int, ...]:
+def _steps(solver: Solver, request: Request, *, automatic: bool, dark_ground: bool, dense: bool) -> tuple[int, ...]:
     """Return the most steps of each round. Early rounds only prepare weights and motion, so the last has most."""
-    rounds = solver.rounds or request.loss.rounds
+    # Where the scene changes shape, one more round lets the frames that agree with the reference prevail.
+    rounds = solver.rounds or request.loss.rounds + (dense and isinstance(request.loss, Robust))
     # An image that the user gave may be far off, as any start is from bright points. Under L1 each round has to undo
     # what wild pixels pulled in.
     far_off = dark_ground or isinstance(request.start, np.ndarray) or isinstance(request.loss, L1)
@@ -83,7 +86,15 @@ def _decisions(plan: Plan, burst: Burst, settings: Settings, request: Request) -
     yield Decision("psf", str(camera.psfs[camera.frames[0]]), given if request.psfs else settings.psf_reason)
     yield Decision("prior", str(plan.prior), given if plan.prior == request.prior else settings.prior_reason)
     steps = f"{type(plan.solver).__name__}, with rounds of up to {', '.join(map(str, plan.steps))} steps"
-    yield Decision("solver", steps, given if request.solver.maxiter else "until the cost levels off" if plan.ftol else "as many as it usually needs")
+    yield Decision(
+        "solver",
+        steps,
+        given
+        if request.solver.maxiter
+        else "until the cost levels off"
+        if plan.ftol
+        else "as many as it usually needs",
+    )
     if plan.remove_rings:
         yield Decision("rings", "removed", "the scene is a few bright things on a dark ground")
     if plan.motion_error:

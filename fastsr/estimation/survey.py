@@ -60,7 +60,7 @@ def survey(region: Region, camera: Camera, statistics: Statistics, request: Requ
         folds = fold_frames(estimate, Robust()).folds
         objective = Objective(estimate, folds, prior)
         found = minimize(objective.problem(), estimate.variable, _PATIENT if statistics.dark_ground else _SOLVER)
-        estimate = estimate.solved(found.x) if found.steps else estimate
+        estimate = estimate.solved(found.x, found.last_change()) if found.steps else estimate
 
         seen, leverage = compare(estimate), objective.leverage()
         misfit = misfit_of(estimate, [scene[0] for scene in seen.scenes])

@@ -55,7 +55,9 @@ class Camera:
     @property
     def weights(self) -> Array:
         """The weight of each frame's usual sample."""
-        return np.asarray((self.sigma / self.noise.sigmas) ** 2 * (1 if self.noise.shares is None else self.noise.shares))
+        return np.asarray(
+            (self.sigma / self.noise.sigmas) ** 2 * (1 if self.noise.shares is None else self.noise.shares)
+        )
 
     @property
     def independent(self) -> float:

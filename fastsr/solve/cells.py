@@ -66,14 +66,15 @@ def spread_in_time(frames: Array, count: int) -> Array:
     return frames[len(frames) * (2 * np.arange(count) + 1) // (2 * count)]
 
 
-def median(layers: list[Array]) -> Array:
-    """Return the median of a few arrays, the lower if it falls between two. NaN counts only where all are."""
-    # Infinities of alternating sign leave the median where it was.
-    filler, ordered = np.full_like(layers[0], -np.inf if len(layers) % 2 else np.inf), []
-    for layer in layers:
-        if (missing := np.isnan(layer)).any():
-            layer, filler = np.where(missing, filler, layer), np.where(missing, -filler, filler)
+def quantile(layers: list[Array], share: float) -> Array:
+    """Return at each place the value that a `share` of a few arrays lie below, or the next lower. NaN does not count."""
+    ordered: list[Array] = []
+    for layer in layers:  # an insertion sort, in which NaN goes last
         for place, smaller in enumerate(ordered):
-            ordered[place], layer = np.minimum(smaller, layer), np.maximum(smaller, layer)
-        ordered = [*ordered, layer][: (len(layers) + 1) // 2]
-    return np.where(np.isinf(ordered[-1]), np.nan, ordered[-1])
+            ordered[place], layer = np.fmin(smaller, layer), np.maximum(smaller, layer)
+        ordered.append(layer)
+    found = ordered[0]
+    for count in range(2, len(ordered) + 1):
+        if (rank := int(share * (count - 1))) > int(share * (count - 2)):
+            found = np.where(np.isnan(ordered[count - 1]), found, ordered[rank])
+    return found

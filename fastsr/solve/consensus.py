@@ -14,16 +14,17 @@ from fastsr.losses import Loss, Robust
 from fastsr.model.blur import Blur
 from fastsr.model.camera import Moment
 from fastsr.model.sampler import enlarged
-from fastsr.solve.cells import Cells, median, spread_in_time
+from fastsr.solve.cells import Cells, quantile, spread_in_time
 from fastsr.solve.estimate import Estimate, Verdict
 from fastsr.solve.moment import moved_to_the_reference
 from fastsr.solve.region import STEP
 from fastsr.solve.residuals import Residuals, residuals_of, slack_of
 
 _JURORS = 7
+_MANY = 0.7  # the quantile over the jurors: three of seven that stray are too many for a passer-by
 _POOLING = 0.7  # cells squared: the variance of the window over a juror's residuals, which holds about ten of them
 # Times the expected energy, from which the scene starts to count as changing, and does so fully. Under noise alone the
-# median of seven windows stays below the first.
+# quantile of seven windows stays below the first.
 _CHANGING = 2.0, 3.5
 _PLAIN = 9.0  # times its expected square, from which a residual counts as a plain difference
 _BROAD = 0.4, 0.55  # the share of a cell that must differ plainly; a line of one pixel covers up to a third
@@ -37,17 +38,21 @@ def judged(estimate: Estimate, loss: Loss) -> Estimate:
         return estimate
     image, cells = estimate.image(), Cells.of(estimate.region, STEP)
     scenes = [blur(image) for blur in estimate.blurs]
-    unrest = _unrest(estimate, scenes, spread_in_time(others, _JURORS), cells, loss)
+    unrest, lasting = _unrest(estimate, scenes, spread_in_time(others, _JURORS), cells, loss)
     change = np.zeros_like(unrest)
     if camera.reference is not None:
-        scene = next(each for each, group in zip(scenes, estimate.groups, strict=True) if camera.reference in group.frames)
+        scene = next(
+            each for each, group in zip(scenes, estimate.groups, strict=True) if camera.reference in group.frames
+        )
         # Against an interpolation, aliased detail cannot be told from change.
-        change = change if estimate.interpolated else _ramp(unrest, *_CHANGING)
+        change = change if estimate.interpolated else _ramp(lasting, *_CHANGING)
         if camera.moment is not None:
             change = np.maximum(change, _own_things(estimate, scene, camera.moment, cells, unrest, loss))
         if change.any():
             estimate = moved_to_the_reference(estimate, scene, cells.enlarged(change[None]))
-    return replace(estimate, verdict=Verdict(cells, (1 - change) * np.maximum(unrest - 1, 0) - change))
+    return replace(
+        estimate, last_change=None, verdict=Verdict(cells, (1 - change) * np.maximum(unrest - 1, 0) - change)
+    )
 
 
 def _ramp(values: Array, low: float, high: float) -> Array:
@@ -60,26 +65,32 @@ def _expected(estimate: Estimate, found: Residuals, frames: Array) -> Array:
     noise = estimate.camera.noise
     variances = (noise.sigmas[frames, None, None, None] ** 2 * noise.scatter).astype(found.levels.dtype)
     expected: Array = to_module(variances, estimate.burst.module) * noise.growth(found.levels)
-    expected += found.steepness * slack_of(estimate)**2
+    expected += found.steepness * slack_of(estimate) ** 2
     return expected
 
 
 def _unrest(estimate: Estimate, scenes: list[Array], jurors: Array, cells: Cells, loss: Robust) -> Array:
-    """Return, for each cell, the median over the jurors of their residuals' energy over the expected one.
+    """Return, for each cell, a quantile over the jurors of their residuals' energy over the expected one.
 
-    Once aliasing is explained, no residual counts for more than a plain difference, so wild pixels add little.
+    The second plane counts only what exceeds the solver's last step, for it is still explaining aliased detail. Once that is
+    explained, no residual counts for more than a plain difference, so wild pixels add little.
     """
     ratios: list[Array] = []
-    for scene, group in zip(scenes, estimate.groups, strict=True):
+    for scene, group, blur in zip(scenes, estimate.groups, estimate.blurs, strict=True):
+        moving = None if estimate.last_change is None else blur(estimate.basis.image(estimate.last_change))
         for batch in estimate.region.batches(jurors[np.isin(jurors, group.frames)], STEP):
             found = residuals_of(estimate, scene, batch)
             squares = np.square(found.residuals).mean(axis=1)
             expected = (_expected(estimate, found, batch.frames) * found.usable).mean(axis=1) * loss.tolerance**2
-            squares = squares if estimate.interpolated else np.minimum(squares, _PLAIN * expected)
-            pairs = cells.sums(batch, estimate.camera.motion, np.stack([squares, expected], axis=1))
-            energy, expected = Blur.gaussian(_POOLING, pairs.dtype)(pairs)
-            ratios.extend(np.where(expected > 0, energy / (expected + 1e-30), np.nan))
-    return np.nan_to_num(median(ratios))
+            unsettled = expected
+            if moving is not None:
+                changes = estimate.region.sampler(batch, estimate.camera.motion).sample(moving) * found.usable
+                unsettled = expected + np.square(changes).mean(axis=1)
+            squares = squares if estimate.interpolated else np.minimum(squares, _PLAIN * unsettled)
+            sums = cells.sums(batch, estimate.camera.motion, np.stack([squares, expected, unsettled], axis=1))
+            sums = Blur.gaussian(_POOLING, sums.dtype)(sums)
+            ratios.extend(np.where(sums[1:] > 0, sums[0] / (sums[1:] + 1e-30), np.nan).swapaxes(0, 1))
+    return np.nan_to_num(quantile(ratios, _MANY))
 
 
 def _own_things(estimate: Estimate, scene: Array, moment: Moment, cells: Cells, unrest: Array, loss: Robust) -> Array:
@@ -88,7 +99,10 @@ def _own_things(estimate: Estimate, scene: Array, moment: Moment, cells: Cells, 
     found = residuals_of(estimate, scene, batch)
     expected = _expected(estimate, found, batch.frames) * loss.tolerance**2
     mask, usable = estimate.burst.module.asarray(moment.mask[None], scene.dtype), found.usable[:, 0]
-    wanted = [enlarged(mask, (usable.shape[1], usable.shape[2]), 1 / moment.step, each / moment.step) for each in batch.origins]
+    wanted = [
+        enlarged(mask, (usable.shape[1], usable.shape[2]), 1 / moment.step, each / moment.step)
+        for each in batch.origins
+    ]
     differing = np.minimum((np.square(found.residuals) / expected).mean(axis=1) / _PLAIN, 1) * np.concatenate(wanted)
     sums, counts = cells.sums(batch, estimate.camera.motion, np.stack([differing, usable], axis=1))[:, 0]
     seeds = _ramp(sums / (counts + 1e-3) / np.sqrt(np.maximum(unrest, 1)), *_BROAD)

@@ -36,6 +36,8 @@ class Estimate:
     variable: Array
     interpolated: bool
     """Whether the image is still an interpolation, from which aliased detail differs much."""
+    last_change: Array | None = None
+    """What the solver's last step added to the variable, which tells where it has yet to converge."""
     verdict: Verdict | None = None
     """That of `fastsr.solve.consensus`, which the weights take into account."""
 
@@ -69,9 +71,9 @@ class Estimate:
         """Yield the views of some frames, with where they fall."""
         return self.region.passes(frames, self.camera.motion)
 
-    def solved(self, variable: Array) -> "Estimate":
+    def solved(self, variable: Array, last_change: Array | None = None) -> "Estimate":
         """Return the estimate at a variable that a solver found."""
-        return replace(self, variable=variable, interpolated=False)
+        return replace(self, variable=variable, interpolated=False, last_change=last_change)
 
     def under(self, prior: Prior, psfs: tuple[PSF, ...]) -> "Estimate":
         """Return the same variable and groups of frames under other settings."""

@@ -9,7 +9,7 @@ from fastsr.model.blur import Blur
 from fastsr.model.camera import Camera
 from fastsr.model.sampler import Sampler
 from fastsr.model.vectors import combine
-from fastsr.solve.cells import Cells, median, spread_in_time
+from fastsr.solve.cells import Cells, quantile, spread_in_time
 from fastsr.solve.region import Batch, Region
 
 _WITNESSES = 5
@@ -38,7 +38,9 @@ def splat(
 
 def interpolated(region: Region, camera: Camera, frames: Array) -> Array:
     """Return the bilinear interpolation of the samples of some frames."""
-    sums = splat(region, region.passes(frames, camera.motion), lambda batch, _: batch.views.values, camera.lighting.table)
+    sums = splat(
+        region, region.passes(frames, camera.motion), lambda batch, _: batch.views.values, camera.lighting.table
+    )
     return region.extended(filled(sums, splat(region, region.passes(frames, camera.motion), None)))
 
 
@@ -63,7 +65,7 @@ def first_image(region: Region, camera: Camera, frames: Array) -> Array:
         sums /= np.where(totals < _FAINT, np.nan, totals)
         for number, (gain, offset) in enumerate(camera.lighting.table[np.unique(batch.frames)].tolist()):
             layers.append((sums[:, number] - offset) / gain)
-    middle = median(layers)
+    middle = quantile(layers, 0.5)
     known = np.isfinite(middle)
     # Gathering on the cells and enlarging them each blur by a sixth of a cell squared.
     image = cells.enlarged(sharpened(filled(np.nan_to_num(middle), known.astype(burst.dtype)), 2 * burst.pitch**2 / 6))

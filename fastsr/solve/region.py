@@ -32,7 +32,9 @@ class Batch(NamedTuple):
 
     def select(self, chosen: Array) -> "Batch":
         """Return some of the views."""
-        return Batch(self.frames[chosen], self.patches[chosen], self.origins[chosen], self.views.select(chosen), self.step)
+        return Batch(
+            self.frames[chosen], self.patches[chosen], self.origins[chosen], self.views.select(chosen), self.step
+        )
 
     def every(self, step: int) -> "Batch":
         """Return every `step`-th pixel of the views, without a copy."""

@@ -47,4 +47,6 @@ def residuals_of(estimate: Estimate, scene: Array, batch: Batch) -> Residuals:
         steepness += np.square((ahead - behind) * scale)
     levels = seen * gains + offsets
     scales = to_module(np.sqrt(camera.noise.precisions(values.shape[1])).astype(values.dtype), module)[:, None, None]
-    return Residuals((values - levels) * usable * scales, levels, steepness * np.square(gains * scales), usable.astype(values.dtype))
+    return Residuals(
+        (values - levels) * usable * scales, levels, steepness * np.square(gains * scales), usable.astype(values.dtype)
+    )

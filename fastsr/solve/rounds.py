@@ -81,8 +81,10 @@ def solve_region(
         if replaying and found.status != "stopped":
             found = found._replace(status=replay[round_].status)
         del folds, problem  # to make room for those of the next round
-        estimate = estimate.solved(found.x) if found.steps else estimate
-        recordings.append(Recording([step.coefficients for step in found.steps if step.coefficients], density, found.status))
+        estimate = estimate.solved(found.x, found.last_change()) if found.steps else estimate
+        recordings.append(
+            Recording([step.coefficients for step in found.steps if step.coefficients], density, found.status)
+        )
         # Only a first step that is small shows that new weights and motion changed nothing.
         settled = found.status == "converged" and len(found.steps) <= 1 and round_ > 0 and not plan.rehearsal
         if settled or found.status == "stopped":
@@ -96,7 +98,8 @@ def settle_flow(plan: Plan, region: Region) -> Estimate:
     for _ in range(plan.flow_rounds):
         estimate = judged(estimate, plan.loss)
         problem = Objective(estimate, fold_frames(estimate, plan.loss).folds, plan.prior).problem()
-        estimate = _with_refined_motion(estimate.solved(minimize(problem, estimate.variable, _ROUGH).x), plan)
+        found = minimize(problem, estimate.variable, _ROUGH)
+        estimate = _with_refined_motion(estimate.solved(found.x, found.last_change()), plan)
     return estimate
 
 
@@ -106,7 +109,9 @@ def _start(plan: Plan, region: Region) -> Estimate:
         given = to_module(plan.start[:, *Box(region.corners[0], region.box).slices()], region.burst.module)
         image = np.pad(given, [(0, 0), *[(region.margin,) * 2] * 2], "edge")
     elif plan.start == "bilinear":
-        image = interpolated(region, camera, camera.frames if camera.reference is None else np.array([camera.reference]))
+        image = interpolated(
+            region, camera, camera.frames if camera.reference is None else np.array([camera.reference])
+        )
     else:
         image = first_image(region, camera, camera.frames)
     basis = Basis.of(plan.colours, plan.prior, region.burst.dtype)

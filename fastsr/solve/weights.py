@@ -56,7 +56,10 @@ def _table(estimate: Estimate, loss: Loss) -> Array:
 def weigh(estimate: Estimate, loss: Loss) -> Iterator[Weighed]:
     """Yield each batch with the weights that it deserves against an estimate."""
     image, table, unit = estimate.image(), _table(estimate, loss), estimate.camera.sigma**2
-    precisions, verdict = estimate.camera.noise.precisions(estimate.burst.channels).astype(image.dtype), estimate.verdict
+    precisions, verdict = (
+        estimate.camera.noise.precisions(estimate.burst.channels).astype(image.dtype),
+        estimate.verdict,
+    )
     said = image[0, :0] if verdict is None else verdict.values
     cells = (np.zeros(4) if verdict is None else np.r_[verdict.cells.zoom, verdict.cells.shift]).astype(image.dtype)
     for group, blur in enumerate(estimate.blurs):

@@ -35,6 +35,8 @@ class Step(NamedTuple):
     """The RMS change of x."""
     coefficients: tuple[float, float] | None = None
     """The momentum, which is the share of the last direction that was kept, and the step length, if there are any."""
+    direction: Array | None = None
+    """The step was its length times this. It is the solver's own buffer, which the next step overwrites."""
 
 
 @dataclass(frozen=True)

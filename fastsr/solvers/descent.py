@@ -147,4 +147,4 @@ class _Line:
 
     def step(self, momentum: float) -> Step:
         size = self.length * np.sqrt(dot(self.direction, self.direction) / self.x.size)
-        return Step(self.quadratic, self.penalty, size, (momentum, self.length))
+        return Step(self.quadratic, self.penalty, size, (momentum, self.length), self.direction)

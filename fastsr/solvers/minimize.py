@@ -19,9 +19,18 @@ class Minimum(NamedTuple):
     steps: list[Step]
     status: Status
 
+    def last_change(self) -> Array | None:
+        """Return what the last step added to x, if the solver tells."""
+        if not self.steps or self.steps[-1].direction is None or self.steps[-1].coefficients is None:
+            return None
+        return self.steps[-1].direction * float(self.steps[-1].coefficients[1])
+
 
 def minimize(
-    problem: Problem, start: Array, solver: Solver, callback: Callable[[Array, Step], object] | None = None,
+    problem: Problem,
+    start: Array,
+    solver: Solver,
+    callback: Callable[[Array, Step], object] | None = None,
     enough: Callable[[Step], float] | None = None,
 ) -> Minimum:
     """Take up to ``solver.maxiter`` steps from `start`, which stays as it is.

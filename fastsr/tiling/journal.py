@@ -31,7 +31,8 @@ def fingerprint(burst: Burst, plan: Plan) -> dict[str, int]:
         prior,
         plan.loss,
         plan.solver,
-        plan.steps, plan.ftol,
+        plan.steps,
+        plan.ftol,
         plan.flow_rounds,
         plan.joint,
         plan.blocks,
@@ -40,7 +41,7 @@ def fingerprint(burst: Burst, plan: Plan) -> dict[str, int]:
     total = zlib.crc32(repr((solving, camera.psfs, camera.reference, camera.noise, burst.dtype, burst.mosaic)).encode())
     motion, lighting = camera.motion, camera.lighting
     arrays = motion.matrices, motion.nodes, lighting.table, lighting.shading, camera.noise.sigmas, camera.frames
-    for array in (*arrays, plan.start):
+    for array in (*arrays, camera.noise.shares, camera.moment and camera.moment.mask, plan.start):
         total = zlib.crc32(np.asarray(0 if array is None else array).tobytes(), total)
     return {"frames": burst.stack.checksum(), "settings": total}
 

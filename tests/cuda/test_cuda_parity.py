@@ -59,15 +59,16 @@ class TestPassesOverFrames:
 
     @pytest.mark.parametrize("limits", [(4, 1.2, 3, 0), (np.inf, np.inf, np.inf, 0.5)], ids=["robust", "l1"])
     def test_weigh(self, agree, sampler, planes, channels, limits):
-        table = np.float32([[1.1, 0.1, 0.5, 0.2, 0.1, 0.1, 0.2, 0.1, *limits]] * 2)
+        table = np.float32([[1.1, 0.1, 0.5, 0.2, 0.1, 1.2, 1.3, 1.5, 0.1, 0.8, 0.1, *limits, 2]] * 2)
 
-        def weigh(image, views, masks, out):
+        def weigh(image, views, masks, verdict, out):
             losses = np.empty(12)
-            parallel.run(weights.weigh, 12, 0, image, sampler.geometry, views, masks, table, 2.0, out, losses)
+            settings = table, np.float32([1, 0.5]), verdict, np.float32([0.25, 0.2, 0.1, 0.3]), 2.0
+            parallel.run(weights.weigh, 12, 0, image, sampler.geometry, views, masks, *settings, out, losses)
             return losses
 
         masks = np.maximum(noise(2, 6, 7) + 1, 0)
-        agree(weigh, noise(planes, 12, 14), noise(2, channels, 6, 7), masks, 0 * masks, tolerance=2e-4)
+        agree(weigh, noise(planes, 12, 14), noise(2, channels, 6, 7), masks, noise(5, 5) / 2, 0 * masks, tolerance=2e-4)
 
     def test_gauss_newton(self, agree, sampler, planes, channels):
         camera = np.float32([[1.1, 0.1, 2, 0.5]] * 2)

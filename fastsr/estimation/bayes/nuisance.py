@@ -64,7 +64,9 @@ class Nuisance:
         """Return what the normal matrix times `variable` loses or, given None, what the right side does."""
         camera, folds, basis = self.estimate.camera, self.objective.folds, self.objective.basis
         scenes = [] if variable is None else [fold.blur(basis.mixed(variable)) for fold in folds]
-        scales = np.sqrt(camera.noise.precisions(self.estimate.burst.channels)).astype(folds[0].sums.dtype)[:, None, None]
+        scales = np.sqrt(camera.noise.precisions(self.estimate.burst.channels)).astype(folds[0].sums.dtype)[
+            :, None, None
+        ]
         sums = [np.zeros_like(fold.sums) for fold in folds]
         for group, view, sampler, weights in self.views():
             gain, offset = camera.lighting.table[view.frames[0]].tolist()
@@ -73,7 +75,9 @@ class Nuisance:
             jacobian = (self.jacobian(group, view, sampler) * (roots * scales)).reshape(-1, seen.size)
             information = np.einsum("pn,qn->pq", jacobian, jacobian, dtype=float)
             information += camera.sigma**2 * np.eye(len(jacobian))
-            errors = np.linalg.solve(information, np.einsum("pn,n->p", jacobian, (seen * roots * scales).ravel(), dtype=float))
+            errors = np.linalg.solve(
+                information, np.einsum("pn,n->p", jacobian, (seen * roots * scales).ravel(), dtype=float)
+            )
             explained = np.einsum("p,pn->n", errors.astype(seen.dtype), jacobian).reshape(seen.shape)
             sampler.fold(explained * scales, sums[group], None, roots[None])
         right_sides = [fold.blur(each, adjoint=True) for fold, each in zip(folds, sums, strict=True)]

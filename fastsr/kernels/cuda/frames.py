@@ -16,7 +16,7 @@ from fastsr.kernels.weights import SIDE
 _anchored, _locate, _bilinear = shared(geometry.anchored), shared(geometry.locate), shared(geometry.bilinear)
 _add_value, _add_ties = shared(sampling.add_value), shared(sampling.add_ties)
 _read_row, _compare = shared(weights.read_row), shared(weights.compare)
-_evidence, _judge = shared(weights.evidence), shared(weights.judge)
+_look_up, _evidence, _judge = shared(weights.look_up), shared(weights.evidence), shared(weights.judge)
 _step_terms, _flow_terms = shared(alignment.step_terms), shared(flow.flow_terms)
 
 _SQUARE, _POWER, _BASE, _VARIANCE, _STEEPNESS, _CLIPPED, _SIGNED, _LINES = range(8)
@@ -67,18 +67,31 @@ def _fold(views: Any, masks: Any, lighting: Any, where: Geometry, image: Any, su
 
 
 @cuda_kernel
-def _residuals(image: Any, where: Geometry, views: Any, masks: Any, table: Any, lines: Any) -> None:
+def _residuals(
+    image: Any,
+    where: Geometry,
+    views: Any,
+    masks: Any,
+    table: Any,
+    precisions: Any,
+    verdict: Any,
+    cells: Any,
+    lines: Any,
+) -> None:
     channels = views.shape[1]
     for item in range(cuda.grid(1), views.size // channels, cuda.gridsize(1)):
         view, row, column = _pixel(item, views)
-        index, down, right, mask, _, _ = _place(where, view, row, column, image, masks)
+        index, down, right, mask, top, left = _place(where, view, row, column, image, masks)
         given, power, square, level, steepness, signed = _read_row(table, view), 0.0, 0.0, 0.0, 0.0, 0.0
         for channel in range(channels):
             start, value = channel * image.shape[1] * image.shape[2], views[view, channel, row, column]
-            a, b, c, d, e = _compare(image, start, index, down, right, value, 1 / channels, given)
+            a, b, c, d, e = _compare(
+                image, start, (index, down, right, mask), value, 1 / channels, precisions[channel], given
+            )
             power, square, level, steepness, signed = power + a, square + b, level + c, steepness + d, signed + e
         lines[_SQUARE, view, row, column], lines[_POWER, view, row, column] = square, power
-        found = _evidence(mask, level, square, signed, steepness, given)
+        said = _look_up(verdict, cells, top, left) if verdict.size else 0.0
+        found = _evidence(mask, level, square, signed, steepness, said, given)
         for line in range(_BASE, _LINES):
             lines[line, view, row, column] = found[line - _BASE]
 
@@ -161,10 +174,22 @@ def fold(
     )
 
 
-def weigh(image: Any, where: Geometry, views: Any, masks: Any, table: Any, unit: float, out: Any, losses: Any) -> None:
+def weigh(
+    image: Any,
+    where: Geometry,
+    views: Any,
+    masks: Any,
+    table: Any,
+    precisions: Any,
+    verdict: Any,
+    cells: Any,
+    unit: float,
+    out: Any,
+    losses: Any,
+) -> None:
     """See `fastsr.kernels.weights.weigh`."""
     lines = module_of(out).empty((_LINES + 1, *out.shape), out.dtype)
-    launch(_residuals, out.size, image, where, views, masks, table, lines)
+    launch(_residuals, out.size, image, where, views, masks, table, precisions, verdict, cells, lines)
     launch(_weigh, out.size, views, lines, table, unit, out, lines[_LINES])
     losses[...] = lines[_LINES].sum(axis=2, dtype=np.float64).ravel()
 
