@@ -7,7 +7,7 @@ import numpy as np
 
 from fastsr.estimation.measurement import Measurement
 from fastsr.estimation.settings import Settings, choose_settings
-from fastsr.losses import L1
+from fastsr.losses import L1, Robust
 from fastsr.model.burst import Burst
 from fastsr.priors import HuberBlend, Learned
 from fastsr.request import Request

@@ -141,7 +141,8 @@ def weigh(
 ) -> None:
     """Fill rows of `out` (view, row, col), counted across views, with `unit` over the variance each sample deserves.
 
-    `precisions` are those of the channels, and `verdict` may be empty. `losses` gets each row's loss for an image of zero, under these weights.
+    `precisions` are those of the channels, and `verdict` may be empty.
+    `losses` gets each row's loss for an image of zero, under these weights.
     """
     _, channels, height, width = views.shape
     size, stride, half = image.shape[1] * image.shape[2], (width // WIDTH + 2) * WIDTH, SIDE // 2

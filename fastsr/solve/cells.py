@@ -67,7 +67,7 @@ def spread_in_time(frames: Array, count: int) -> Array:
 
 
 def quantile(layers: list[Array], share: float) -> Array:
-    """Return at each place the value that a `share` of a few arrays lie below, or the next lower. NaN does not count."""
+    """Return at each place the quantile of a few arrays, or the next lower of their values. NaN does not count."""
     ordered: list[Array] = []
     for layer in layers:  # an insertion sort, in which NaN goes last
         for place, smaller in enumerate(ordered):

@@ -1,7 +1,7 @@
 """Asking the other frames, place by place, whether the scene is still.
 
 A few jurors are compared with the estimate. Where most of them stray from it, a frame that does too is not at fault.
-Either the estimate is still rough, and all get more tolerance; or the scene changes, and the reference's moment is shown.
+Either the estimate is still rough, and all get more tolerance; or the scene changes, and the reference is shown.
 """
 
 from dataclasses import replace
@@ -72,8 +72,8 @@ def _expected(estimate: Estimate, found: Residuals, frames: Array) -> Array:
 def _unrest(estimate: Estimate, scenes: list[Array], jurors: Array, cells: Cells, loss: Robust) -> Array:
     """Return, for each cell, a quantile over the jurors of their residuals' energy over the expected one.
 
-    The second plane counts only what exceeds the solver's last step, for it is still explaining aliased detail. Once that is
-    explained, no residual counts for more than a plain difference, so wild pixels add little.
+    The second plane counts only what exceeds the solver's last step, for it is still explaining aliased detail.
+    Once that is explained, no residual counts for more than a plain difference, so wild pixels add little.
     """
     ratios: list[Array] = []
     for scene, group, blur in zip(scenes, estimate.groups, estimate.blurs, strict=True):

@@ -45,7 +45,7 @@ def interpolated(region: Region, camera: Camera, frames: Array) -> Array:
 
 
 def sharpened(interpolation: Array, variance: float) -> Array:
-    """Return an interpolation with a blur of some variance undone, which makes a bilinear one about as good as bicubic."""
+    """Return an interpolation with a blur of some variance undone. A bilinear one is then about as good as bicubic."""
     blurred = Blur.gaussian(variance, interpolation.dtype)(interpolation)
     return combine(2, interpolation, -1, blurred, blurred)
 
