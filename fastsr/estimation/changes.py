@@ -15,12 +15,12 @@ from fastsr.model.motion import Motion
 from fastsr.model.sampler import Sampler
 from fastsr.registration.pyramid import thumbnail_step
 from fastsr.solve.cells import quantile, spread_in_time
+from fastsr.solve.consensus import JURORS
 
-_JURORS = 6
 _PLAIN = 4.0  # standard deviations from which a difference is plain
 _SLACK = 0.2  # thumbnail pixels of displacement that aliasing and interpolation amount to
-_DISSENT = 0.3  # the share of the jurors that differ from their median, from which they do not agree
-_LINGERING = 0.15  # the share of a thing on which they must not agree for it to be kept
+_DISSENT = 0.25  # the share of the jurors that differ from their median: one fewer than makes a tile see a change
+_LINGERING = 0.1  # the share of a thing on which they must not agree for it to be kept
 _SMALLEST = 4  # thumbnail pixels; the tiles see smaller things whole
 
 
@@ -30,7 +30,7 @@ def lingering_things(burst: Burst, camera: Camera) -> Moment | None:
     if camera.reference is None or not len(others):
         return None
     step = 2 * thumbnail_step(burst.shape)
-    reference, *jurors = _aligned(burst, camera, np.r_[camera.reference, spread_in_time(others, _JURORS)], step)
+    reference, *jurors = _aligned(burst, camera, np.r_[camera.reference, spread_in_time(others, JURORS)], step)
     consensus = quantile(jurors, 0.5)
     deviations = np.abs(np.array([reference, *jurors]) - consensus)
     if not (known := np.isfinite(deviations[0])).any():

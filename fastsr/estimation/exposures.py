@@ -19,8 +19,9 @@ from fastsr.solve.estimate import Estimate
 from fastsr.solve.region import STEP, Batch
 
 _SMOOTHING = 1.0  # frame pixels squared
+_POOLING = 1.0  # samples squared: the variance of the window over which the steepness is taken
 _PASSED = 0.7  # of the noise's variance: three standard deviations of what the smoothing passes, squared
-_SLACKS = 0.5, 0.15, 0.05  # frame pixels of displacement that the fit tolerates at edges, in each of its passes
+_SLACKS = 0.5, 0.1, 0.02  # frame pixels of displacement that the fit tolerates at edges, in each of its passes
 _LIKELY = np.array(
     [1, 1, 1, 0.3, 10, 1, 1]
 )  # the changes of C, gain, offset and shift that are assumed before any data
@@ -50,7 +51,8 @@ def fit_exposures(estimate: Estimate, scene: Array, batch: Batch) -> Array:
 
     The sixth number is the change of C that would make as much difference as the noise does.
     """
-    camera, (values, masks), frames = estimate.camera, batch.views, np.unique(batch.frames)
+    camera, frames = estimate.camera, np.unique(batch.frames)
+    values, masks = batch.views.below(camera.ceiling)
     seen = estimate.region.sampler(batch, camera.motion).sample(scene, np.nan).mean(axis=1)
     inside = np.isfinite(seen)
     gains, offsets = camera.lighting.table[batch.frames].astype(seen.dtype).T[..., None, None]
@@ -70,6 +72,10 @@ def fit_exposures(estimate: Estimate, scene: Array, batch: Batch) -> Array:
     inside[:, :2] = inside[:, -2:] = inside[..., :2] = inside[..., -2:] = False
     counts = (sparse(smooth, inside.astype(seen.dtype)) > 0.995) * shares
     edges = down**2 + right**2 + bends[0] ** 2 + bends[2] ** 2
+    # All of a star must count alike, or its wings would set the gain.
+    edges = Blur.gaussian(_POOLING, seen.dtype)(edges.reshape(len(seen), -(-seen.shape[1] // STEP), -1)).reshape(
+        edges.shape
+    )
     sigmas = camera.noise.sigmas[frames]
     changes = _robust_fit(terms, counts, (sigmas[:, None] ** 2).astype(seen.dtype) * _PASSED, edges)[:, :5]
     bending = np.sqrt(np.vecdot(counts, np.square(bends[0] + bends[2])) / (counts.sum(axis=1) + 1))

@@ -9,7 +9,7 @@ from fastsr.estimation.bayes.spectrum import likeliest_width
 from fastsr.estimation.changes import lingering_things
 from fastsr.estimation.noise import ModelError
 from fastsr.estimation.patches import cut_out, probe_patches, survey_patches
-from fastsr.estimation.scene import Statistics, colours, inspect
+from fastsr.estimation.scene import Statistics, ceiling, colours, inspect
 from fastsr.estimation.survey import survey
 from fastsr.model.burst import Burst
 from fastsr.model.camera import EVERYWHERE, Camera
@@ -55,14 +55,17 @@ def measure(burst: Burst, alignment: Alignment, request: Request) -> Measurement
     """Refine the motion and the lighting against a reconstruction of a few patches, and measure what is left."""
     grid, memory, patches = request.grid, request.memory, survey_patches(request.grid, alignment.thumbnail)
     camera = _first_camera(alignment, request)
-    statistics = inspect(Region(burst, grid, patches, camera, memory), camera)
+    region = Region(burst, grid, patches, camera, memory)
+    camera = replace(camera, ceiling=ceiling(region, camera))
+    statistics = inspect(region, camera)
     camera = replace(camera, noise=request.noise or Noise(np.full(burst.count, statistics.noise)))
     if request.lighting or _shading_matters(alignment, statistics, camera.sigma):
         camera = replace(camera, lighting=alignment.lighting)
+        region = Region(burst, grid, patches, camera, memory)
     if len(camera.frames) == 1:
         return Measurement(camera, statistics, patches)
 
-    found = survey(Region(burst, grid, patches, camera, memory), camera, statistics, request)
+    found = survey(region, camera, statistics, request)
     if found.warped:
         camera, pyramid = found.estimate.camera, Pyramid(burst, alignment.reference, alignment.thumbnail, memory)
         camera = replace(camera, motion=register_dense(pyramid, camera.frames, camera.motion, camera.lighting.table))

@@ -49,8 +49,9 @@ def _sampled(estimate: Estimate, scene: Array, batch: Batch, most: int) -> list[
     step = STEP if values[:, 0].size > _FEW * count else 1
     sparse = batch.every(step)
     found, some = residuals_of(estimate, scene, sparse), sparse.views.values
-    # Clipped pixels have no noise to measure.
+    # Clipped pixels have no noise to measure, nor have those that compression flattened alike in every frame,
     usable = (found.usable > 0) & (some > some.min()) & (some < some.max())
+    usable &= ~_in_a_plateau(values, step, estimate.burst.pitch)
     if estimate.verdict is not None:  # nor do those that show a change of the scene
         cells, verdict = estimate.verdict
         changing = cells.sampler(sparse, estimate.camera.motion).sample(verdict[None]) < -0.5
@@ -70,3 +71,12 @@ def _sampled(estimate: Estimate, scene: Array, batch: Batch, most: int) -> list[
     scales = np.sqrt(estimate.camera.noise.precisions(values.shape[1])).astype(values.dtype)[:, None, None]
     residuals = np.where(usable, found.residuals / scales, np.nan)
     return list(map(by_frame, (residuals, means, found.levels, found.steepness / scales**2, some)))
+
+
+def _in_a_plateau(values: Array, step: int, pitch: int) -> Array:
+    """Return which of every `step`-th pixel equal the like ones above, below and beside them."""
+    padded = np.pad(values, [(0, 0), (0, 0), (pitch, pitch), (pitch, pitch)], "edge")
+    (rows, columns), some = values.shape[2:], values[..., ::step, ::step]
+    corners = (0, pitch), (2 * pitch, pitch), (pitch, 0), (pitch, 2 * pitch)
+    neighbours = (padded[..., top : top + rows : step, left : left + columns : step] for top, left in corners)
+    return np.asarray(np.all([neighbour == some for neighbour in neighbours], axis=0))

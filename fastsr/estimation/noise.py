@@ -14,6 +14,7 @@ from fastsr.model.noise import Noise
 _MISALIGNMENT = 0.03, 0.15  # frame pixels; bilinear sampling alone causes the least, and more is no longer alignment
 
 _MEDIAN_TO_SIGMA = 1.4826
+_QUIETEST = -0.35  # the least logarithm of a frame's noise over the usual one
 _BLOCK = 6
 _LEVELS = 0.15, 0.4, 0.65, 0.85, 0.96, 0.99  # the quantiles between the bins of brightness
 _LEAST_IN_A_BIN = 30
@@ -73,7 +74,7 @@ def _ratios(sizes: Array, chosen: Array, floor: float) -> Array:
     typical = np.sort(medians)[(np.count_nonzero(counts) - 1) // 2]
     ratios, chance = np.where(counts, medians - typical, 0), 0.1 + 3 / np.sqrt(counts + 1)
     # A frame that the image follows too closely must not gain much by it.
-    return np.asarray(np.maximum(ratios - np.clip(ratios, -chance, chance), -0.35))
+    return np.asarray(np.maximum(ratios - np.clip(ratios, -chance, chance), _QUIETEST))
 
 
 def measure_noise(misfit: Misfit, inflation: float, floor: float) -> tuple[Noise, ModelError]:
@@ -91,7 +92,7 @@ def measure_noise(misfit: Misfit, inflation: float, floor: float) -> tuple[Noise
     # and as such errors do not average out they count double.
     noisy, blurred = _ratios(sizes, flat, floor), _ratios(sizes, edges, floor)
     ratios = np.where(blurred > 0, np.maximum(noisy, 2 * blurred - noisy), noisy)
-    sound = (ratios <= max(0.4, np.median(ratios)))[:, None, None]
+    sound = (ratios <= max(0.4, np.median(ratios)))[:, None, None] & (ratios > _QUIETEST)[:, None, None]
     usable, flat, edges = usable & sound, flat & sound, edges & sound
     if not (flat.any() and edges.any()):
         return Noise(np.full(count, floor)), ModelError()

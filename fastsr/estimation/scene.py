@@ -15,7 +15,10 @@ from fastsr.priors.base import Scene
 from fastsr.psf import unsmeared
 from fastsr.solve.basis import colour_basis
 from fastsr.solve.interpolation import first_image
-from fastsr.solve.region import Region
+from fastsr.solve.region import STEP, Region
+
+_CLIPPED = 1e-3  # the share of the samples that must have the greatest value
+_ROUNDING = 1e-4  # of normalised values
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +80,21 @@ def colours(region: Region, camera: Camera) -> Array:
     image = first_image(region, rigid, camera.frames)
     boxes = [region.crop(image, patch)[:, step // 2 :: step, step // 2 :: step] for patch in range(len(region.corners))]
     return colour_basis(np.stack(boxes, axis=1))
+
+
+def ceiling(region: Region, camera: Camera) -> float:
+    """Return the normalised value at which frames are clipped: one that many samples have and none exceeds."""
+    burst, top, count, total = region.burst, -np.inf, 0, 0
+    for batch in region.batches(camera.frames, STEP):
+        values, total = batch.views.values, total + batch.views.values.size
+        if (highest := float(values.max())) >= top:
+            top, count = highest, (count if highest == top else 0) + int(np.count_nonzero(values == highest))
+    if _CLIPPED * total + 3 <= count < total / 2:
+        return top - _ROUNDING
+    stored = np.dtype(burst.stack.frames.dtype)
+    if stored.kind not in "ui" or np.ptp(burst.levels.units):
+        return np.inf
+    return (np.iinfo(stored).max - burst.levels.centre) / burst.levels.unit - _ROUNDING
 
 
 def _has_dark_ground(views: Views, pitch: int, noise: float) -> bool:

@@ -95,7 +95,7 @@ class Validation:
 def hold_out(estimate: Estimate, loss: Loss) -> Validation:
     """Weigh the samples against an estimate, and fold a third of the frames apart from the rest."""
     camera, region = estimate.camera, estimate.region
-    frames, training, held = _held_frames(camera), empty_folds(estimate), empty_folds(estimate)
+    frames, training, held = _held_frames(camera, estimate.scale), empty_folds(estimate), empty_folds(estimate)
     constant = samples = 0.0
     for group, batch, _, weights, constants in weigh(estimate, loss):
         out = np.isin(batch.frames, frames)
@@ -111,10 +111,14 @@ def hold_out(estimate: Estimate, loss: Loss) -> Validation:
     return Validation(estimate, kept, training, held, constant, samples, interpolation, interpolation)
 
 
-def _held_frames(camera: Camera) -> Array:
+def _held_frames(camera: Camera, scale: Array) -> Array:
     """Return a run of frames, since neighbours in time share their errors: the end further from the reference."""
     others = camera.frames[camera.frames != camera.reference]
     sigmas = camera.noise.sigmas[others]
-    sound = others[sigmas <= max(1.5 * camera.sigma, sigmas.min())]
-    count = max(round((len(sound) + 1) / 3), 1)
+    others = others[sigmas <= max(1.5 * camera.sigma, sigmas.min())]
+    # Soft frames would ask for a soft image.
+    widths = {psf: psf.width(scale) for psf in set(camera.psfs)}
+    blurs = np.array([widths[camera.psfs[frame]] for frame in others])
+    sound = others[blurs <= np.quantile(blurs, 0.5, method="lower")]
+    count = min(max(round((len(others) + 1) / 3), 1), max(len(sound) // 2, 1))
     return np.asarray(sound[:count] if (camera.reference or 0) > camera.frames.mean() else sound[-count:])

@@ -11,7 +11,7 @@ from fastsr.kernels.simd.lanes import WIDTH, Lanes, convert, sqrt, total, where
 from fastsr.kernels.simd.memory import gather_pairs, load, scratch, store, zeros
 
 GAIN, OFFSET, VARIANCE, SLOPE, LEVEL, TAILS, SCATTER, CORRELATION, SLACK, SHARE, FLOW_ERROR = range(11)
-SPIKE, ENERGY, BIAS, ROUNDING, PROTECTION, COLUMNS = range(11, 17)
+SPIKE, ENERGY, BIAS, ROUNDING, PROTECTION, CEILING, COLUMNS = range(11, 18)
 """The columns of the table of each view's parameters.
 
 A sample's noise has the variance ``VARIANCE * (1 + SLOPE * (level - LEVEL))``. It loses weight if its own squared
@@ -22,7 +22,8 @@ by PROTECTION where it says that the scene changes.
 
 The weight is SHARE over VARIANCE: at one place all frames are equally bright, so SLOPE would only make bright things
 lose flux to the prior. What a displacement of FLOW_ERROR explains counts as noise in it. A positive
-ROUNDING makes the loss the absolute residual, rounded off below that many standard deviations.
+ROUNDING makes the loss the absolute residual, rounded off below that many standard deviations. A sample from CEILING
+on is a bound, and loses its weight where the image is brighter.
 """
 
 Row = tuple[float, ...]
@@ -31,6 +32,7 @@ SIDE = 5
 """The side of the neighbourhood."""
 
 _CLIP = 16.0  # tolerances; this keeps one wild pixel from condemning its neighbours
+_BESIDE = 0.1  # the share of its neighbours' steepness that excuses one sample, on a ridge or next to a star
 _POWER, _SQUARE, _BASE, _VARIANCE, _STEEPNESS, _CLIPPED, _SIGNED, _LINES = range(8)
 
 
@@ -46,7 +48,7 @@ def _sum(lines: NDArray[Any], at: int, stride: int) -> Lanes:
 def read_row(table: NDArray[Any], view: int) -> Row:
     """Return a view's parameters as a tuple, which stays in registers."""
     t = table[view]
-    return t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], t[8], t[9], t[10], t[11], t[12], t[13], t[14], t[15]
+    return t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], t[8], t[9], t[10], t[11], t[12], t[13], t[14], t[15], t[16]
 
 
 @helper
@@ -67,27 +69,33 @@ def compare(
     share: float,
     precision: float,
     given: Row,
-) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
-    """Return one channel's squared value, and its `share` of the squared residual, level, steepness and residual."""
+) -> tuple[Lanes, ...]:
+    """Return one channel's squared value; its `share` of the squared residual, level, steepness and residual; and
+    by how much the image exceeds it, if it is clipped.
+    """  # noqa: D205
     index, down, right, _ = sample
     top_left, top_right = gather_pairs(image, start, index)
     bottom_left, bottom_right = gather_pairs(image, start + image.shape[2], index)
     upper, lower = top_right - top_left, bottom_right - bottom_left
     top = top_left + right * upper
     slope_y, slope_x = bottom_left + right * lower - top, upper + down * (lower - upper)
+    clipped = value >= given[CEILING]
     seen, value = (top + down * slope_y) * given[GAIN], value - given[OFFSET]
     residual, steepness = value - seen, (slope_y * slope_y + slope_x * slope_x) * (given[GAIN] ** 2 * share * precision)
+    beyond = where(clipped, max(-residual, 0.0), 0.0)
+    residual += beyond
     square, signed = residual * residual * (share * precision), residual * (share * precision**0.5)
-    return value * value * precision, square, (seen + given[OFFSET]) * share, steepness, signed
+    return value * value * precision, square, (seen + given[OFFSET]) * share, steepness, signed, beyond
 
 
 @helper
 def evidence(
-    mask: Lanes, level: Lanes, square: Lanes, signed: Lanes, steepness: Lanes, verdict: Lanes, given: Row
+    mask: Lanes, level: Lanes, square: Lanes, signed: Lanes, steepness: Lanes, beyond: Lanes, verdict: Lanes, given: Row
 ) -> tuple[Lanes, ...]:
     """Return a sample's plain weight and its variance, then the steepness and residuals that its neighbours see."""
     growth, change = max((level - given[LEVEL]) * given[SLOPE] + 1.0, 0.25), max(-verdict, 0.0)
-    weight = mask * (given[SHARE] / given[VARIANCE])
+    binding = given[VARIANCE] / (beyond * beyond * 0.25 + given[VARIANCE])
+    weight = mask * binding * binding * (given[SHARE] / given[VARIANCE])
     leniency = max(verdict, 0.0) + change * given[PROTECTION] + 1.0
     variance, steepness = growth * leniency * given[VARIANCE], steepness * leniency
     most, counts = (variance * given[TAILS] + steepness * given[SLACK] ** 2) * _CLIP, mask > 0
@@ -108,7 +116,7 @@ def judge(
     """Return a sample's weight, and twice the constant of its loss, from the means of its neighbourhood."""
     edges, energy, bias = pooled
     noise, displaced = variance * given[TAILS], edges * given[SLACK] ** 2
-    spike = square / (max(max(displaced, steepness * given[SLACK] ** 2) + noise, energy) * given[SPIKE])
+    spike = square / (max(max(displaced * _BESIDE, steepness * given[SLACK] ** 2) + noise, energy) * given[SPIKE])
     rough = energy / ((variance * given[SCATTER] + displaced) * given[ENERGY])
     shifted = bias * bias * (SIDE**2 / given[BIAS]) / (variance * given[CORRELATION] + displaced)
     trust = 1.0 / max(max(spike, rough), max(shifted, 1.0))
@@ -153,7 +161,8 @@ def weigh(
         first, last, given = max(start - view * height, 0), min(stop - view * height, height), read_row(table, view)
         for row in range(first - half, last + half):
             slot, inside = row % SIDE * _LINES * stride, 0 <= row < height
-            # Until `evidence` fills them in, the lines hold sums over the channels: _VARIANCE that of the levels.
+            # Until `evidence` fills them in, the lines hold sums over the channels: _VARIANCE that of the levels,
+            # and _BASE that of what lies beyond the ceiling.
             # Outside the view they keep old values, which a mask of zero hides.
             if inside:
                 place(geometry, view, row, FIRST, width, image, cells, places)
@@ -163,7 +172,7 @@ def weigh(
                         sample = placed(cells, places, column)
                         value = load(views, at + column, width - column)
                         parts = compare(image, channel * size, sample, value, 1 / channels, precisions[channel], given)
-                        for part, line in enumerate((_POWER, _SQUARE, _VARIANCE, _STEEPNESS, _SIGNED)):
+                        for part, line in enumerate((_POWER, _SQUARE, _VARIANCE, _STEEPNESS, _SIGNED, _BASE)):
                             target = slot + line * stride + column
                             store(
                                 ring, target, WIDTH, load(ring, target, WIDTH) + parts[part] if channel else parts[part]
@@ -183,6 +192,7 @@ def weigh(
                     square,
                     load(ring, at + _SIGNED * stride, WIDTH),
                     load(ring, at + _STEEPNESS * stride, WIDTH),
+                    load(ring, at + _BASE * stride, WIDTH),
                     said,
                     given,
                 )

@@ -35,6 +35,12 @@ class Views(NamedTuple):
         chosen = to_module(chosen, module_of(self.values))
         return Views(self.values[chosen], None if self.weights is None else self.weights[chosen])
 
+    def below(self, ceiling: float) -> "Views":
+        """Return the views with the samples masked that reach a ceiling in any channel."""
+        if ceiling == np.inf or (unclipped := self.values.max(axis=1) < ceiling).all():
+            return self
+        return Views(self.values, unclipped.astype(self.values.dtype) * (1 if self.weights is None else self.weights))
+
 
 def _telling_sample(stack: Stack) -> tuple[Array, Array]:
     """Return a sample of an early frame whose neighbouring pixels are alike, or else of a frame of usual contrast."""

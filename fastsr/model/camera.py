@@ -11,6 +11,7 @@ from fastsr.model.motion import Motion
 from fastsr.model.noise import Noise
 from fastsr.psf import PSF
 
+_SAME_EXPOSURE = 1.1
 _ALIKE = 0.03  # frames share a blur while their transfer functions differ by less than this
 
 
@@ -46,6 +47,8 @@ class Camera:
     """The frame that is shown where the scene changes, if there is one."""
     moment: Moment | None = None
     """Where it is shown even though the other frames agree on something else."""
+    ceiling: float = np.inf
+    """The value from which samples are clipped, and say only that the scene is at least as bright."""
 
     @property
     def sigma(self) -> float:
@@ -63,6 +66,10 @@ class Camera:
     def independent(self) -> float:
         """The number of frames, with those that repeat each other counted once."""
         return float(len(self.frames) if self.noise.shares is None else self.noise.shares[self.frames].sum())
+
+    def darkest(self) -> Array:
+        """Return which frames are exposed about as little as any that counts."""
+        return np.asarray(self.lighting.gains < _SAME_EXPOSURE * self.lighting.gains[self.frames].min())
 
     def groups(self, frame_shape: Shape, scale: Array) -> list[Group]:
         """Return the sets of frames that can share one blur of the image.

@@ -65,10 +65,10 @@ class Noise:
     def scatter(self) -> float:
         """How much higher the energy of a neighbourhood goes than under white Gaussian noise.
 
-        Correlation leaves it fewer independent samples, and heavy tails let single ones rule. Each widens the spread
-        of the energy as its root, and that spread is about half of the usual limit.
+        Correlation leaves it fewer independent samples, which widens its spread as the root, and heavy tails let
+        single ones rule. That spread is about half of the usual limit.
         """
-        return float(1 + np.sqrt(self.correlation * self.tails)) / 2
+        return float(1 + np.sqrt(self.correlation) * self.tails) / 2
 
     def precisions(self, count: int) -> Array:
         """Return the relative weight of each of `count` channels."""

@@ -20,7 +20,9 @@ from fastsr.solve.moment import moved_to_the_reference
 from fastsr.solve.region import STEP
 from fastsr.solve.residuals import Residuals, residuals_of, slack_of
 
-_JURORS = 7
+JURORS = 7
+"""How many frames are asked, however many there are."""
+
 _MANY = 0.7  # the quantile over the jurors: three of seven that stray are too many for a passer-by
 _POOLING = 0.7  # cells squared: the variance of the window over a juror's residuals, which holds about ten of them
 # Times the expected energy, from which the scene starts to count as changing, and does so fully. Under noise alone the
@@ -38,7 +40,7 @@ def judged(estimate: Estimate, loss: Loss) -> Estimate:
         return estimate
     image, cells = estimate.image(), Cells.of(estimate.region, STEP)
     scenes = [blur(image) for blur in estimate.blurs]
-    unrest, lasting = _unrest(estimate, scenes, spread_in_time(others, _JURORS), cells, loss)
+    unrest, lasting = _unrest(estimate, scenes, spread_in_time(others, JURORS), cells, loss)
     change = np.zeros_like(unrest)
     if camera.reference is not None:
         scene = next(
@@ -47,7 +49,8 @@ def judged(estimate: Estimate, loss: Loss) -> Estimate:
         # Against an interpolation, aliased detail cannot be told from change.
         change = change if estimate.interpolated else _ramp(lasting, *_CHANGING)
         if camera.moment is not None:
-            change = np.maximum(change, _own_things(estimate, scene, camera.moment, cells, unrest, loss))
+            aliasing = unrest if estimate.interpolated else unrest / (lasting + 1e-6)
+            change = np.maximum(change, _own_things(estimate, scene, camera.moment, cells, aliasing, loss))
         if change.any():
             estimate = moved_to_the_reference(estimate, scene, cells.enlarged(change[None]))
     return replace(
@@ -93,7 +96,7 @@ def _unrest(estimate: Estimate, scenes: list[Array], jurors: Array, cells: Cells
     return np.nan_to_num(quantile(ratios, _MANY))
 
 
-def _own_things(estimate: Estimate, scene: Array, moment: Moment, cells: Cells, unrest: Array, loss: Robust) -> Array:
+def _own_things(estimate: Estimate, scene: Array, moment: Moment, cells: Cells, aliasing: Array, loss: Robust) -> Array:
     """Return where, within its moment, the reference shows something broad that the estimate lacks."""
     (batch,) = estimate.region.batches(np.array([estimate.camera.reference]))
     found = residuals_of(estimate, scene, batch)
@@ -105,7 +108,7 @@ def _own_things(estimate: Estimate, scene: Array, moment: Moment, cells: Cells, 
     ]
     differing = np.minimum((np.square(found.residuals) / expected).mean(axis=1) / _PLAIN, 1) * np.concatenate(wanted)
     sums, counts = cells.sums(batch, estimate.camera.motion, np.stack([differing, usable], axis=1))[:, 0]
-    seeds = _ramp(sums / (counts + 1e-3) / np.sqrt(np.maximum(unrest, 1)), *_BROAD)
+    seeds = _ramp(sums / (counts + 1e-3) / np.sqrt(np.maximum(aliasing, 1)), *_BROAD)
     # A thing's rim and its thin parts go with it.
     grown: Array = np.minimum(4 * Blur.gaussian(1.0, seeds.dtype)(seeds), 1)
     return grown

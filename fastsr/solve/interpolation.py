@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from fastsr.core.arrays import Array
+from fastsr.core.devices import to_module
 from fastsr.model.blur import Blur
 from fastsr.model.camera import Camera
 from fastsr.model.sampler import Sampler
@@ -55,8 +56,16 @@ def first_image(region: Region, camera: Camera, frames: Array) -> Array:
     if len(frames) < 3:
         return interpolated(region, camera, frames)
     burst, cells, layers = region.burst, Cells.of(region, 1), list[Array]()
-    for batch in region.batches(spread_in_time(frames, _WITNESSES)):
+    # Highlights come from the darkest frames, which alone are taken as they are.
+    witnesses, darkest = spread_in_time(frames, _WITNESSES), camera.darkest()
+    witnesses = witnesses if darkest[witnesses].any() else np.union1d(witnesses, frames[darkest[frames]][:1])
+    for batch in region.batches(witnesses):
         values, masks = batch.views
+        if (
+            not (exempt := darkest[batch.frames]).all()
+            and (below := batch.views.below(camera.ceiling).weights) is not None
+        ):
+            masks = np.where(to_module(exempt, burst.module)[:, None, None], 1 if masks is None else masks, below)
         weights = np.ones_like(values[:, :1]) if masks is None else masks[:, None]
         sums = cells.sums(batch, camera.motion, values if masks is None else values * weights, burst.mosaic)
         totals = cells.sums(batch, camera.motion, weights, burst.mosaic)

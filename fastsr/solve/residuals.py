@@ -33,7 +33,7 @@ def slack_of(estimate: Estimate) -> float:
 
 def residuals_of(estimate: Estimate, scene: Array, batch: Batch) -> Residuals:
     """Compare a batch with a blurred image of the estimate's region."""
-    camera, module, (values, masks) = estimate.camera, estimate.burst.module, batch.views
+    camera, module, (values, masks) = estimate.camera, estimate.burst.module, batch.views.below(estimate.camera.ceiling)
     sampler = estimate.region.sampler(batch, camera.motion)
     lighting = camera.lighting.table[batch.frames].astype(values.dtype)
     gains, offsets = to_module(lighting, module).T[..., None, None, None]

@@ -48,6 +48,8 @@ def _table(estimate: Estimate, loss: Loss) -> Array:
     table[:, kernels.FLOW_ERROR] = pixel * _FLOW_ERROR * (camera.motion.dense and isinstance(loss, Robust))
     table[:, kernels.SPIKE : kernels.ROUNDING + 1] = loss.limits()
     table[:, kernels.TAILS : kernels.CORRELATION + 1] = noise.tails, noise.scatter, noise.correlation
+    # Channels share a weight. Where one is clipped in every frame, the darkest frames must still give the others.
+    table[:, kernels.CEILING] = np.where(camera.darkest() & (estimate.burst.channels > 1), np.inf, camera.ceiling)
     if camera.reference is not None:
         table[camera.reference, [kernels.FLOW_ERROR, kernels.PROTECTION]] = 0, _PROTECTION
     return table

@@ -59,7 +59,7 @@ class TestPassesOverFrames:
 
     @pytest.mark.parametrize("limits", [(4, 1.2, 3, 0), (np.inf, np.inf, np.inf, 0.5)], ids=["robust", "l1"])
     def test_weigh(self, agree, sampler, planes, channels, limits):
-        table = np.float32([[1.1, 0.1, 0.5, 0.2, 0.1, 1.2, 1.3, 1.5, 0.1, 0.8, 0.1, *limits, 2]] * 2)
+        table = np.float32([[1.1, 0.1, 0.5, 0.2, 0.1, 1.2, 1.3, 1.5, 0.1, 0.8, 0.1, *limits, 2, 1]] * 2)
 
         def weigh(image, views, masks, verdict, out):
             losses = np.empty(12)

@@ -83,15 +83,17 @@ def _residuals(
         view, row, column = _pixel(item, views)
         index, down, right, mask, top, left = _place(where, view, row, column, image, masks)
         given, power, square, level, steepness, signed = _read_row(table, view), 0.0, 0.0, 0.0, 0.0, 0.0
+        beyond = 0.0
         for channel in range(channels):
             start, value = channel * image.shape[1] * image.shape[2], views[view, channel, row, column]
-            a, b, c, d, e = _compare(
+            a, b, c, d, e, f = _compare(
                 image, start, (index, down, right, mask), value, 1 / channels, precisions[channel], given
             )
             power, square, level, steepness, signed = power + a, square + b, level + c, steepness + d, signed + e
+            beyond += f
         lines[_SQUARE, view, row, column], lines[_POWER, view, row, column] = square, power
         said = _look_up(verdict, cells, top, left) if verdict.size else 0.0
-        found = _evidence(mask, level, square, signed, steepness, said, given)
+        found = _evidence(mask, level, square, signed, steepness, beyond, said, given)
         for line in range(_BASE, _LINES):
             lines[line, view, row, column] = found[line - _BASE]
 
