@@ -22,6 +22,7 @@ from fastsr.preparation import prepare
 from fastsr.priors import Prior
 from fastsr.psf import PSFLike
 from fastsr.registration.alignment import align
+from fastsr.registration.sensor import find_defects
 from fastsr.request import Request
 from fastsr.result import Result, assemble
 from fastsr.solvers import Solver
@@ -85,7 +86,8 @@ def super_resolve(
     sharpest : int or float, optional
         Use only this many of the sharpest frames or, if it is below 1, this share of them.
     masks : (K, h, w) or (h, w) array, optional
-        Booleans, where True is usable, or weights. NaN and infinite pixels are always masked.
+        Booleans, where True is usable, or weights. NaN, infinities, no-data fills and the sensor's bad pixels
+        are always masked.
     bayer : {"RGGB", "BGGR", "GRBG", "GBRG"}, optional
         The frames are a mosaic, and the image is RGB.
     lighting : bool or Lighting
@@ -205,6 +207,7 @@ def register(
     with parallel.using(workers):
         expect_temporaries(MEMORY)
         burst = Burst.of(frames, masks, bayer)
+        burst = burst.without(defects) if (defects := find_defects(burst)) else burst
         request = Request.of(burst, 2 if burst.count < 10 else 3, keywords, memory_for_views(MEMORY))
         alignment = align(burst, request)
         return measure(burst, alignment, request).camera.motion if refine or request.blocks else alignment.motion

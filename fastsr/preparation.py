@@ -9,6 +9,7 @@ from fastsr.core.arrays import expect_temporaries
 from fastsr.core.grid import Scale
 from fastsr.model.burst import Burst
 from fastsr.priors import Markov
+from fastsr.registration.sensor import find_defects
 from fastsr.request import Request
 from fastsr.solvers import ConjugateGradient
 from fastsr.tiling.delivery import Delivery, memory_for_views
@@ -22,6 +23,9 @@ def prepare(frames: Any, scale: Scale, keywords: Mapping[str, Any]) -> tuple[Bur
     _check_device(burst, request, posterior=bool(keywords["uncertainty"] or keywords["samples"]))
     delivery = Delivery.of(burst, request.grid, keywords)
     expect_temporaries(delivery.memory / 10)
+    if defects := delivery.executor.call(find_defects, burst):
+        burst = burst.without(defects)
+        request = Request.of(burst, scale, keywords, memory)
     return burst, request, delivery
 
 

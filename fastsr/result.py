@@ -10,6 +10,7 @@ from fastsr.core.arrays import Array
 from fastsr.core.grid import Grid
 from fastsr.model import coverage
 from fastsr.model.burst import Burst
+from fastsr.model.defects import Defects
 from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
 from fastsr.solve.plan import Plan
@@ -45,6 +46,8 @@ class Result:
         The frames that were registered and folded.
     rejected : dict of int to str
         The frames that could not be registered, with the reason.
+    defects : fastsr.model.defects.Defects
+        The bad ``pixels``, ``rows`` and ``columns`` of the sensor and the no-data ``fills`` that were found and masked.
     trust : (K,) ndarray
         The share of each frame's usable samples that kept a quarter or more of its usual weight; zero for frames
         that were not used.
@@ -72,6 +75,7 @@ class Result:
     settings: dict[str, Any]
     reference: int | None
     used: Array
+    defects: Defects
     trust: Array
     weights: Array | None
     costs: Array
@@ -130,6 +134,7 @@ class Result:
             f"with {self.motion.model} motion.",
             f"{self.coverage:.0%} of the sub-pixel positions were sampled, and {trust:.0%} of the samples trusted.",
             *(f"Frame {frame} was left out: {reason}." for frame, reason in self.rejected.items()),
+            *([f"Masked in every frame: {self.defects}."] if self.defects else []),
             self.verdict,
         ]
         return "\n".join(lines)
@@ -157,6 +162,7 @@ def assemble(burst: Burst, plan: Plan, delivery: Delivery, outcome: Outcome) -> 
         settings=settings,
         reference=camera.reference,
         used=camera.frames,
+        defects=burst.stack.defects,
         trust=outcome.trust,
         weights=outcome.weights,
         costs=outcome.costs,

@@ -65,6 +65,8 @@ def _decisions(plan: Plan, burst: Burst, settings: Settings, request: Request) -
     left_out = ", ".join(f"frame {frame} is left out: {why}" for frame, why in camera.motion.failures.items())
     selected = "the sharpest" if request.sharpest else "all were registered"
     yield Decision("frames", f"{len(camera.frames)} of {burst.count}", left_out or selected)
+    if burst.stack.defects:
+        yield Decision("masked", str(burst.stack.defects), "they are no part of the scene")
     reference = "the mean" if camera.reference is None else f"frame {camera.reference}"
     yield Decision("reference", reference, f"reference={request.reference!r}")
     fitted = "the simplest model that the frames support" if request.motion == "auto" and not request.blocks else given

@@ -11,6 +11,8 @@ from fastsr.core import parallel
 from fastsr.core.arrays import Array, Shape, choose, working_type
 from fastsr.core.devices import module_for, module_of, to_module
 from fastsr.model.blur import Blur
+from fastsr.model.defects import Defects, find_fills
+from fastsr.model.levels import Levels, telling_sample
 from fastsr.model.lighting import Lighting
 from fastsr.model.sampler import enlarged
 from fastsr.model.stack import STRIP, Stack
@@ -18,8 +20,7 @@ from fastsr.model.stack import STRIP, Stack
 MOSAICS = {"RGGB": [[0, 1], [1, 2]], "BGGR": [[2, 1], [1, 0]], "GRBG": [[1, 0], [2, 1]], "GBRG": [[1, 2], [0, 1]]}
 
 _HEAVIEST = 30.0  # the most that a mask counts, in full weights; a few heavier samples would stall the solver
-_SAMPLE = 8000  # pixels on which the levels are measured
-_ALIKE = 0.5  # the difference of neighbours over their sum, about the mean. It is 1 for white noise
+_THINNEST = 0.05  # the share of the pixels around a place below which it counts as a gap
 
 
 class Views(NamedTuple):
@@ -34,56 +35,6 @@ class Views(NamedTuple):
         """Return some of the views."""
         chosen = to_module(chosen, module_of(self.values))
         return Views(self.values[chosen], None if self.weights is None else self.weights[chosen])
-
-
-def _telling_sample(stack: Stack) -> tuple[Array, Array]:
-    """Return a sample of an early frame whose neighbouring pixels are alike, or else of a frame of usual contrast."""
-    samples, frame, count = [], 0, stack.shape[0]
-    while frame < count:
-        if (found := stack.sample(frame, _SAMPLE)) is not None:
-            here, there = (each - each.mean(axis=0) for each in found)
-            if np.abs(here - there).sum() < _ALIKE * np.abs(here + there).sum():
-                return found
-            samples.append((np.abs(here).mean(), found))
-        # Steps that double get past a long blank start, and read few frames of a burst that is all faint.
-        frame = max(min(2 * frame, count - 1), frame + 1) if samples else frame + 1
-    if not samples:
-        raise ValueError("every pixel of every frame is masked, NaN or infinite")
-    varying = sorted((each for each in samples if each[0] > 0), key=lambda each: each[0]) or samples
-    return varying[len(varying) // 2][1]
-
-
-class Levels(NamedTuple):
-    """How values are normalised: to ``(value - centres) / units``, with one of each for each channel."""
-
-    centres: Array
-    units: Array
-    centre: float
-    unit: float
-    """With `centre`, those of the channel in whose units the noise and the prior are given."""
-    limits: tuple[float, float]
-    """The normalised range outside which values are wild."""
-
-    @classmethod
-    def of(cls, stack: Stack) -> "Levels":
-        """Measure the levels on a sample of one frame that shows something."""
-        sample, beside = _telling_sample(stack)
-        channels = sample.shape[1]
-        # A few wild pixels must not set the levels, nor rule the registration.
-        low, high = np.quantile(sample, (0.002, 0.998), axis=0)
-        low, high = (2 * low - high, 2 * high - low) if (high > low).all() else (sample.min(axis=0), sample.max(axis=0))
-        sample = np.clip(sample, low, high)
-        centres, scales = np.full(channels, sample.mean()), np.ones(channels)
-        # One noise level serves all channels, so bands in units of their own are brought to like ones.
-        steps = np.abs(sample - np.clip(beside, low, high)).sum(axis=0)
-        ratios = np.where(steps > 0, steps / (steps.max() or 1), 1)
-        if ratios.min() < 0.3 or np.ptp(sample.mean(axis=0)) > 20 * sample.std(axis=0).max():
-            centres, scales = sample.mean(axis=0), ratios
-        centre = float(centres[np.argmax(scales)])
-        unit = float(np.abs((sample - centres) / scales).mean() * 1.25) or abs(centre) or 1.0
-        units = unit * scales
-        limits = float(np.min((low - centres) / units)) - 1, float(np.max((high - centres) / units)) + 1
-        return cls(centres, units, centre, unit, limits)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +58,15 @@ class Burst:
         if bayer is not None and len(stack.shape) == 4:
             raise ValueError("Bayer frames are a mosaic of shape (frame, row, col), without channels")
         mosaic = None if bayer is None else np.array(choose(MOSAICS, bayer, "bayer"))
-        return cls(stack, Levels.of(stack), stack.full_weight(), mosaic, dtype)
+        sample = telling_sample(stack)
+        fills, valid = find_fills(sample[0])
+        stack = stack.without(Defects(fills=fills), valid)
+        return cls(stack, Levels.of(*(telling_sample(stack) if fills else sample)), stack.full_weight(), mosaic, dtype)
+
+    def without(self, defects: Defects) -> "Burst":
+        """Return the burst in which defects are masked, and do not count for the levels."""
+        stack = self.stack.without(defects, self.stack.valid)
+        return replace(self, stack=stack, levels=Levels.of(*telling_sample(stack)))
 
     @property
     def count(self) -> int:
@@ -213,7 +172,8 @@ class Burst:
                     frames[chosen], np.tile((first, 0), (together, 1)), (last - first, width)
                 )
                 grey = values if self.channels == 1 else values.mean(axis=1, keepdims=True)
-                grey = np.clip(grey, *self.levels.limits, out=grey).astype(np.float32, copy=False)
+                self.levels.tame(grey[:, 0], weights)
+                grey = grey.astype(np.float32, copy=False)
                 kept = range(top - first, min(top + rows, height) - first, step)
                 place = np.s_[chosen, :, top // step : top // step + len(kept)]
                 if weights is not None:
@@ -223,4 +183,6 @@ class Burst:
         self._each(shrink, -(-len(frames) // together), len(frames) * height * width * 3)
         if totals.min() > 0.999:
             return Views(sums, None)
-        return Views(sums / np.maximum(totals, 1e-3), np.clip(2 * totals[:, 0] - 1, 0, 1) ** 2)
+        # The mean is lopsided at the rim of a gap, but not under a mask that thins the pixels evenly.
+        usual = np.float32([np.median(each[each > _THINNEST]) if each.max() > _THINNEST else 1 for each in totals])
+        return Views(sums / np.maximum(totals, 1e-3), np.clip(2 * totals[:, 0] / usual[:, None, None] - 1, 0, 1) ** 2)

@@ -10,6 +10,7 @@ import numpy as np
 from fastsr.core.arrays import Array
 from fastsr.core.devices import module_of, on_device, to_module
 from fastsr.core.limits import excess
+from fastsr.model.defects import Defects
 
 STRIP = 1 << 22
 """How many pixels of a frame are read at once, where all of it is needed."""
@@ -74,6 +75,13 @@ class Stack:
         if self.masks is not None and tuple(self.masks.shape) not in (shape[:3], shape[1:3]):
             raise ValueError(f"masks must have shape {shape[:3]} or {shape[1:3]}, not {tuple(self.masks.shape)}")
         self.on_device = any(map(on_device, self._arrays()))
+        self.defects, self.valid = Defects(), (-np.inf, np.inf)
+
+    def without(self, defects: Defects, valid: tuple[float, float]) -> "Stack":
+        """Return the stack in which defects, and values outside an open range, are masked."""
+        stack = object.__new__(Stack)
+        stack.__dict__ = self.__dict__ | {"defects": defects, "valid": valid}
+        return stack
 
     def _arrays(self) -> list[Any]:
         return self.frames.frames if isinstance(self.frames, _Listed) else [self.frames]
@@ -95,7 +103,7 @@ class Stack:
         self.__dict__ = state | ({"frames": np.memmap(*state["frames"])} if isinstance(state["frames"], tuple) else {})
 
     def window(self, frame: int, rows: slice, columns: slice = slice(None)) -> tuple[Array, Array | None]:
-        """Return a (row, col, channel) window where it is stored, and its weights, which are zero at NaN and inf."""
+        """Return a (row, col, channel) window where it is stored, and its weights, which are zero without data."""
         window, weights = self.frames[frame, rows, columns], None
         module = module_of(window)
         values = module.atleast_3d(module.asarray(window))
@@ -104,8 +112,16 @@ class Stack:
             if weights.dtype.kind != "b" and not (np.isfinite(weights) & (weights >= 0)).all():
                 raise ValueError(f"masks must be finite and not negative, but that of frame {frame} is not")
         usable = ~np.atleast_3d(np.ma.getmaskarray(window)) if np.ma.is_masked(window) else None
-        if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
-            usable = finite if usable is None else usable & finite
+        low, high = self.valid
+        if (values.dtype.kind == "f" or self.defects.fills) and not low < float(values.min()) <= float(
+            values.max()
+        ) < high:
+            valid = (values > np.float64(low)) & (values < np.float64(high))
+            usable = valid if usable is None else usable & valid
+        corner = rows.indices(self.shape[1])[0], columns.indices(self.shape[2])[0]
+        if (sound := self.defects.sound(corner, values.shape[:2])) is not None:
+            sound = to_module(sound[..., None], module)
+            usable = sound if usable is None else usable & sound
         if usable is not None:
             weights = cast(Array, usable.all(axis=2) * (1 if weights is None else weights))
         return values, weights

@@ -12,6 +12,7 @@ from fastsr.model.motion import Motion
 from fastsr.model.motion.models import anchored
 from fastsr.registration.dense import register_dense, respaced
 from fastsr.registration.direct import register_parametric
+from fastsr.registration.links import register_linked
 from fastsr.registration.photometry import anchored_lighting, fit_lighting, fit_shading
 from fastsr.registration.pyramid import Pyramid
 from fastsr.registration.reference import BlankReferenceError, fault, first_usable, structure
@@ -119,7 +120,7 @@ def _against_one_frame(pyramid: Pyramid, frames: Array, request: Request) -> tup
     if box.shape != burst.shape:
         return track(burst, frames, pyramid.reference, box, _matrix_model(request), method)
     if request.guess is None:
-        return register_parametric(pyramid, frames, _matrix_model(request), method)
+        return register_linked(pyramid, frames, _matrix_model(request), method)
     new, matrices = frames[np.isin(frames, list(request.guess.failures))], request.guess.matrices.copy()
     found, _ = register_parametric(pyramid, new, request.guess.model, method)
     matrices[new] = found.matrices[new]

@@ -5,18 +5,21 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsr.core.arrays import Array, Shape
-from fastsr.core.grid import affine, corners, transform
+from fastsr.core.grid import corners, transform
 from fastsr.model.burst import Burst
 from fastsr.model.motion import Motion
-from fastsr.model.motion.models import GENERATORS, centring, nearest_in_frame, plausible
+from fastsr.model.motion.models import GENERATORS, nearest_in_frame, plausible
+from fastsr.registration import starts
 from fastsr.registration.correlation import agreement, best_shifts
 from fastsr.registration.gauss_newton import Equations, gather
+from fastsr.registration.matches import MOST_SOURCES, SURE, judging, unmatched
 from fastsr.registration.photometry import fit_lighting, relit
-from fastsr.registration.pyramid import Level, Pyramid
+from fastsr.registration.pyramid import Level, Pyramid, coarse
 
-_SURE = 0.75  # the agreement above which no other start is tried
-_CHANCE = 18.0
-_TURNS = (-5, 5, -10, 10)  # degrees
+# The starts in their order, each with the agreement from which it is not tried.
+_FOR_PICTURES = {"coarse": SURE, "still": SURE, "turned": SURE, "points": 0.6, "landmarks": 0.6}
+_FOR_SOURCES = {"fine": 0.8, "points": 0.8, "coarse": 0.6, "turned": 0.5, "landmarks": 0.4}
+_CLEARLY_BETTER = 0.02  # of agreement
 _STEPS = 12
 
 
@@ -35,8 +38,8 @@ def _up_to(model: str, most: str) -> str:
     return min(model, most, key=list(GENERATORS).index)
 
 
-def _descend(levels: list[Level], matrices: Array, model: str, shape: Shape) -> Fit:
-    """Take Gauss-Newton steps from the coarsest level to the finest."""
+def _descend(levels: list[Level], matrices: Array, model: str, shape: Shape) -> tuple[Array, Array, Array, Array]:
+    """Take Gauss-Newton steps from the coarsest level to the finest, and return a `Fit` but for its scores."""
     camera = np.tile((1.0, 0.0, 1.0, 1.0), (len(matrices), 1))
     stages = [
         (levels[-1], _up_to(model, "similarity")),
@@ -63,75 +66,70 @@ def _descend(levels: list[Level], matrices: Array, model: str, shape: Shape) -> 
             camera[moving, 2] = 4 * np.sqrt(equations.variances) + 1e-4
             if not len(moving := moving[sound & (distance > enough * level.step)]):
                 break
-    return Fit(matrices, camera[:, :2], products, gathered_at, agreement(_coarse(levels, 72), matrices))
-
-
-def _coarse(levels: list[Level], side: int) -> Level:
-    """Return the finest level with no more pixels than a square of the given side."""
-    return next((level for level in levels if np.prod(level.shape) <= side**2), levels[-1])
-
-
-def _landmark_starts(pyramid: Pyramid, frames: Array, model: str) -> tuple[Array, dict[int, str]]:
-    """Return each frame's motion by landmarks, and for those that have none the identity and the reason."""
-    from fastsr.registration import landmarks
-
-    def found(frame: int) -> landmarks.Landmarks:
-        blur = 1.0 if step == 1 and pyramid.burst.mosaic is not None else 0.5 * np.sqrt(step**2 - 1)
-        values, weights = pyramid.burst.thumbnails(np.array([frame]), step, blur)
-        return landmarks.detect(values[0, 0], None if weights is None else weights[0] > 0.5)
-
-    step = int(np.ceil(np.sqrt(np.prod(pyramid.burst.shape) / 500_000)))
-    assert pyramid.reference is not None
-    reference, matrices, reasons = found(pyramid.reference), np.tile(np.eye(3), (len(frames), 1, 1)), {}
-    for index, frame in enumerate(frames.tolist()):
-        try:
-            matrices[index] = affine(step) @ landmarks.match(found(frame), reference, model) @ affine(1 / step)
-        except landmarks.LandmarkError as error:
-            reasons[frame] = str(error)
-    return matrices, reasons
+    return matrices, camera[:, :2], products, gathered_at
 
 
 def _direct(
     pyramid: Pyramid, frames: Array, model: str, fall_back: bool, start: Array | None
 ) -> tuple[Fit, dict[int, str]]:
-    """Register from `start` or the best shift; where that agrees poorly, try other starts and keep the best."""
-    levels, shape = pyramid.levels(frames), pyramid.burst.shape
-    best = _descend(
-        levels, best_shifts(_coarse(levels, 56), np.eye(3)) if start is None else start[frames], model, shape
-    )
-    centred = centring(shape)
-    reasons: dict[int, str] = {}
-    turns = () if model == "translation" else np.radians(_TURNS)
-    turned = [
-        np.linalg.inv(centred) @ [[np.cos(a), -np.sin(a), 0], [np.sin(a), np.cos(a), 0], [0, 0, 1]] @ centred
-        for a in turns
-    ]
-    for attempt in ["still", "turned", "landmarks"][: 2 + fall_back]:
-        if not len(poor := np.flatnonzero(best.scores < (0.5 if attempt == "landmarks" else _SURE))):
-            break
-        some = [level.select(poor) for level in levels]
+    """Register frames as pictures, or by their sources if they have little else in common."""
+    levels = pyramid.levels(frames)
+    if sources := pyramid.sources:
+        return _best_fit(pyramid, [levels[0].flattened(sources), *levels[1:]], frames, model, fall_back, start)
+    found = _best_fit(pyramid, levels, frames, model, fall_back, start)
+    if np.median(found[0].scores) < SURE and (sources := pyramid.possible_sources):
+        other = _best_fit(pyramid, [levels[0].flattened(sources), *levels[1:]], frames, model, False, start)
+        if np.median(other[0].scores) > MOST_SOURCES and len(other[1]) <= len(found[1]):
+            return other
+    return found
+
+
+def _best_fit(
+    pyramid: Pyramid, levels: list[Level], frames: Array, model: str, fall_back: bool, start: Array | None
+) -> tuple[Fit, dict[int, str]]:
+    """Register from one start after another while the frames agree poorly, and keep the best of each."""
+    shape, count, sources = pyramid.burst.shape, len(frames), levels[0].marks is not None
+    attempts = _FOR_SOURCES if sources else _FOR_PICTURES
+    still, reasons = np.tile(np.eye(3), (count, 1, 1)), dict[int, str]()
+    best = Fit(still.copy(), np.ones((count, 2)), np.zeros((count, 11, 11)), still.copy(), np.full(count, -np.inf))
+    for attempt, enough in (({} if start is None else {"given": 1.0}) | attempts).items():
+        poor = np.flatnonzero(best.scores < enough)
+        if not len(poor) or (attempt == "landmarks" and not fall_back):
+            continue
+        some = levels if len(poor) == count else [level.select(poor) for level in levels]
         if attempt == "landmarks":
-            matrices, reasons = _landmark_starts(pyramid, frames[poor], _up_to(model, "affine"))
+            matrices, reasons = starts.by_landmarks(pyramid, frames[poor], _up_to(model, "affine"))
+        elif attempt == "points":
+            matrices = starts.by_points(pyramid, some[0])
+            if not (matched := np.isfinite(matrices[:, 0, 0])).any():
+                continue
+            poor, matrices, some = poor[matched], matrices[matched], [some[0].select(matched)]
         elif attempt == "turned":
-            shifted = np.array([best_shifts(_coarse(some, 72), each) for each in [np.eye(3), *turned]])
-            scores = np.array([agreement(_coarse(some, 72), each) for each in shifted])
-            matrices = shifted[scores.argmax(axis=0), np.arange(len(poor))]
+            matrices = starts.by_turning(coarse(some, 72), shape, turning=model != "translation")
+        elif attempt in ("coarse", "fine"):
+            matrices = best_shifts(coarse(some, 56) if attempt == "coarse" else some[0], np.eye(3))
         else:
-            matrices = np.tile(np.eye(3), (len(poor), 1, 1))
-        fit = _descend(some, matrices, model, shape)
-        better = fit.scores > best.scores[poor] + 0.02
-        for kept, new in zip(best, fit, strict=True):
+            matrices = start[frames] if start is not None and attempt == "given" else still[poor]
+        fine = attempt in ("fine", "points") or (sources and attempt == "given")
+        fit = _descend(some[:1] if fine else some, matrices, model, shape)
+        scores = agreement(judging(levels).select(poor), fit[0])
+        better = ~(scores <= best.scores[poor] + _CLEARLY_BETTER)
+        for kept, new in zip(best, (*fit, scores), strict=True):
             kept[poor[better]] = new[better]
-    # The fewer the pixels, the better a foreign frame can be made to agree.
-    doubtful = np.clip(_CHANCE / np.sqrt(np.prod(_coarse(levels, 72).shape)), 0.27, 0.55)
-    failed = frames[best.scores < doubtful].tolist()
+    if len(failed := unmatched(levels, best.matrices, best.scores, shape)) and not sources:
+        # What little a cloudy or noisy frame has in common with the reference may still hold a shift.
+        finest = levels[0].select(failed)
+        fit = _descend([finest], best_shifts(finest, np.eye(3)), "translation", shape)
+        for kept, new in zip(best, fit, strict=False):
+            kept[failed] = new
+        failed = failed[unmatched([finest], fit[0], np.zeros(len(failed)), shape)]
     hints = {frame: f", and by landmarks: {reason}" for frame, reason in reasons.items()}
-    return best, {frame: f"it does not match the reference{hints.get(frame, '')}" for frame in failed}
+    return best, {frame: f"it does not match the reference{hints.get(frame, '')}" for frame in frames[failed].tolist()}
 
 
 def _by_landmarks(pyramid: Pyramid, frames: Array, model: str) -> tuple[Fit, dict[int, str]]:
     """Take the motion from landmarks alone, and the lighting from the pixels."""
-    matrices, reasons = _landmark_starts(pyramid, frames, model)
+    matrices, reasons = starts.by_landmarks(pyramid, frames, model)
     lighting, products = fit_lighting(pyramid.levels(frames)[0], Motion(matrices), pyramid.burst.shape)
     return Fit(matrices, lighting, products, matrices, np.ones(len(frames))), reasons
 

@@ -15,6 +15,8 @@ from fastsr.model.sampler import Sampler
 
 # What is assumed of a step before the data are seen, so that it stays small where they say nothing.
 _LIKELY_MOVE, _LIKELY_GAIN = 3.0, 0.1
+_BIAS = 0.01  # frame pixels by which aliasing and clipping displace detail, however little noise there is
+_LOOSE = 2.0  # the `looseness` of a photograph with an empty sky
 
 
 def with_slopes(image: Array) -> Array:
@@ -84,10 +86,44 @@ class Equations:
         matrices = np.linalg.inv(centred) @ nearest(stepped, model) @ centred if model else self.matrices
         return matrices / matrices[:, 2:, 2:], boost * step[:, size:], error
 
+    def looseness(self) -> Array:
+        """Return for each model how much less sure the frame's corners are than if its detail were spread evenly.
+
+        It is a ratio of variances, each over that of a shift, for a usual frame. A small planet or three bright stars
+        say where they are, and little about the corners.
+        """
+        x, y = centring(self.frame_shape)[0, 0] * np.array(self.frame_shape)[::-1] / 2
+        points = _moves(*np.meshgrid((-x, x), (-y, y)))
+        everywhere = _moves(*np.meshgrid(np.linspace(-0.9, 0.9, 10) * x, np.linspace(-0.9, 0.9, 10) * y))
+        information = (
+            self.products[:, :8, :8] / (self.products[:, 2, 2] + self.products[:, 5, 5] + 1e-30)[:, None, None]
+        )
+        even = everywhere.T @ everywhere / len(everywhere)
+        both, ratios = np.array([information.mean(axis=0) + 1e-9 * even, even]), []
+        for generators in GENERATORS.values():
+            basis = generators.reshape(-1, 9)[:, :8]
+            moves = basis @ points.T
+            ours, best = (np.linalg.solve(basis @ both @ basis.T, moves) * moves).sum(axis=(1, 2))
+            ratios.append(ours / best)
+        return np.array(ratios) / ratios[0]
+
     def simplest_model(self, penalty: float) -> str:
-        """Return the model with the least error, when each parameter of each frame costs `penalty` variances."""
+        """Return the model with the least error, when each parameter of each frame costs `penalty` variances.
+
+        The parameters of a model that the data do not hold over the whole frame cost that much more.
+        """
         errors = np.array([self.solve(model)[2] for model in GENERATORS])
         # A frame that fits no model has no vote, but one that plainly needs a model outvotes the rest.
         fitting = self.variances <= 9 * np.median(self.variances)
-        excess = np.minimum((errors - errors[-1]) / self.variances, 60 * penalty)[:, fitting].mean(axis=1)
-        return list(GENERATORS)[np.argmin(excess + penalty * np.array([len(each) for each in GENERATORS.values()]))]
+        steepness = (self.products[:, 2, 2] + self.products[:, 5, 5]) * centring(self.frame_shape)[0, 0] ** 2 / 2
+        bias = _BIAS**2 * np.median(steepness / self.variances)
+        prices = penalty + (penalty + bias) * np.maximum.accumulate(np.maximum(self.looseness() / _LOOSE - 1, 0))
+        costs = np.cumsum(prices * np.diff([len(each) for each in GENERATORS.values()], prepend=0))
+        excess = np.minimum((errors - errors[-1]) / self.variances, 60 * prices[-1])[:, fitting].mean(axis=1)
+        return list(GENERATORS)[np.argmin(excess + costs)]
+
+
+def _moves(x: Array, y: Array) -> Array:
+    """Return how the x, and then the y, of some centred points change with the eight entries of a homography."""
+    x, y, one, zero = x.ravel(), y.ravel(), np.ones(x.size), np.zeros(x.size)
+    return np.hstack([[x, y, one, zero, zero, zero, -x * x, -x * y], [zero, zero, zero, x, y, one, -x * y, -y * y]]).T

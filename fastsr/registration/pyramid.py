@@ -12,6 +12,7 @@ from fastsr.model.burst import Burst, Views
 from fastsr.model.motion import Motion
 from fastsr.model.sampler import Sampler
 from fastsr.registration.gauss_newton import with_slopes
+from fastsr.registration.sources import Relief, Sources, find_sources
 
 _LARGEST = 40_000  # pixels of a view at the finest level, about
 _SMALLEST = 16  # pixels on the short side of the coarsest level
@@ -24,6 +25,8 @@ class Level:
     step: int
     views: Views
     reference: Views
+    marks: tuple[Array, Array] | None = None
+    """If the reference is a few sources, its `Relief.marks` and those of the views. Only the finest level has them."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -49,11 +52,23 @@ class Level:
         usable = sampler.sample(self.reference.weights)[:, 0]
         return Views(self.views.values, usable if self.views.weights is None else usable * self.views.weights)
 
+    def flattened(self, sources: Sources) -> "Level":
+        """Return the finest level without its ground, and with just the sources for a reference."""
+        relief = Relief.of(self.views, 2)
+        views = Views((relief.ground + relief.heights)[:, None], self.views.weights)
+        return Level(self.step, views, sources.thumbnail, (sources.marks, relief.marks))
+
     def select(self, frames: Array) -> "Level":
         """Return the level of some of the views."""
-        level = replace(self, views=self.views.select(frames))
+        marks = self.marks and (self.marks[0], self.marks[1][frames])
+        level = replace(self, views=self.views.select(frames), marks=marks)
         level.scene = self.scene
         return level
+
+
+def coarse(levels: list[Level], side: int) -> Level:
+    """Return the finest level with no more pixels than a square of the given side."""
+    return next((level for level in levels if np.prod(level.shape) <= side**2), levels[-1])
 
 
 def _halved(views: Views, sigma: float) -> Views:
@@ -100,6 +115,16 @@ class Pyramid:
     def of(cls, burst: Burst, reference: int, memory: float = 1e8) -> "Pyramid":
         """Return the pyramid whose reference is one frame."""
         return cls(burst, reference, thumbnail_of(burst, reference), memory)
+
+    @cached_property
+    def sources(self) -> Sources | None:
+        """Those of the reference, if it shows nothing else but noise."""
+        return find_sources(self.references[0], doubtful=False)
+
+    @cached_property
+    def possible_sources(self) -> Sources | None:
+        """Those of the reference, if the rest may be noise that was smoothed or compressed."""
+        return find_sources(self.references[0], doubtful=True)
 
     def averaged(self, frames: Array, motion: Motion, lighting: Array) -> "Pyramid":
         """Return the pyramid whose reference is the mean of some registered frames."""

@@ -11,7 +11,8 @@ import numpy as np
 from fastsr.core import parallel
 from fastsr.core.arrays import Array
 from fastsr.core.grid import Box
-from fastsr.model.burst import Burst, Levels
+from fastsr.model.burst import Burst
+from fastsr.model.levels import Levels, telling_sample
 from fastsr.tiling.executors import Stage, TileTask, Value, written
 from fastsr.tiling.job import Job, Solved
 from fastsr.tiling.sinks import Sink
@@ -31,7 +32,7 @@ def _on_host(stage: Stage[..., Value], burst: Burst, *arguments: Any) -> Value:
 
 def _sees_frames(burst: Burst) -> bool:
     """Return whether this machine reads what the client did. Zarr takes chunks that it cannot find for zeros."""
-    return bool(np.allclose(Levels.of(burst.stack).centres, burst.levels.centres, rtol=1e-6, atol=0))
+    return bool(np.allclose(Levels.of(*telling_sample(burst.stack)).centres, burst.levels.centres, rtol=1e-6, atol=0))
 
 
 def _sees_token(pickled: bytes, pixel: Box, token: Array) -> bool:

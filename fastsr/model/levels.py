@@ -1,0 +1,81 @@
+"""How a burst's values are normalised, so that no step depends on their units."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsr.core.arrays import Array
+from fastsr.model.stack import Stack
+
+_SAMPLE = 8000  # pixels on which the levels are measured
+_ALIKE = 0.5  # the difference of neighbours over their sum, about the mean. It is 1 for white noise
+_STEEPEST = 8.0  # a pixel over its neighbour, in a star under a PSF of half a pixel
+_BRIGHTEST = 1e4  # normalised; more would leave float32 too few digits for the rest of a thumbnail
+
+
+def telling_sample(stack: Stack) -> tuple[Array, Array]:
+    """Return a sample of an early frame whose neighbouring pixels are alike, or else of a frame of usual contrast."""
+    samples, frame, count = [], 0, stack.shape[0]
+    while frame < count:
+        if (found := stack.sample(frame, _SAMPLE)) is not None:
+            here, there = (each - each.mean(axis=0) for each in found)
+            if np.abs(here - there).sum() < _ALIKE * np.abs(here + there).sum():
+                return found
+            samples.append((np.abs(here).mean(), found))
+        # Steps that double get past a long blank start, and read few frames of a burst that is all faint.
+        frame = max(min(2 * frame, count - 1), frame + 1) if samples else frame + 1
+    if not samples:
+        raise ValueError("every pixel of every frame is masked, NaN or infinite")
+    varying = sorted((each for each in samples if each[0] > 0), key=lambda each: each[0]) or samples
+    return varying[len(varying) // 2][1]
+
+
+class Levels(NamedTuple):
+    """How values are normalised: to ``(value - centres) / units``, with one of each for each channel."""
+
+    centres: Array
+    units: Array
+    centre: float
+    unit: float
+    """With `centre`, those of the channel in whose units the noise and the prior are given."""
+    limits: tuple[float, float]
+    """The normalised range outside which a value is wild, unless its neighbours share it."""
+
+    @classmethod
+    def of(cls, sample: Array, beside: Array) -> "Levels":
+        """Measure the levels on a `telling_sample`."""
+        channels = sample.shape[1]
+        # A few wild pixels must not set the levels.
+        low, high = np.quantile(sample, (0.002, 0.998), axis=0)
+        low, high = (2 * low - high, 2 * high - low) if (high > low).all() else (sample.min(axis=0), sample.max(axis=0))
+        sample = np.clip(sample, low, high)
+        centres, scales = np.full(channels, sample.mean()), np.ones(channels)
+        # One noise level serves all channels, so bands in units of their own are brought to like ones.
+        steps = np.abs(sample - np.clip(beside, low, high)).sum(axis=0)
+        ratios = np.where(steps > 0, steps / (steps.max() or 1), 1)
+        if ratios.min() < 0.3 or np.ptp(sample.mean(axis=0)) > 20 * sample.std(axis=0).max():
+            centres, scales = sample.mean(axis=0), ratios
+        centre = float(centres[np.argmax(scales)])
+        unit = float(np.abs((sample - centres) / scales).mean() * 1.25) or abs(centre) or 1.0
+        units = unit * scales
+        low, high = np.quantile(sample, (0.02, 0.98), axis=0)
+        low, high = 2 * low - high, 2 * high - low
+        limits = float(np.min((low - centres) / units)) - 1, float(np.max((high - centres) / units)) + 1
+        return cls(centres, units, centre, unit, limits)
+
+    def tame(self, images: Array, weights: Array | None) -> None:
+        """Clip the wild pixels of (view, row, col) images, in place. Stars are kept, for they light neighbours."""
+        (low, high), (height, width) = self.limits, images.shape[1:]
+        for sign, limit, extreme in ((1, high, images.max()), (-1, low, images.min())):
+            if sign * (extreme - limit) <= 0:
+                continue
+            places = np.flatnonzero(images > limit if sign > 0 else images < limit)
+            views, rows, columns = places // (height * width), places // width % height, places % width
+            own, around = np.minimum(sign * images[views, rows, columns], _BRIGHTEST), []
+            for down, right in ((-1, 0), (1, 0), (0, -1), (0, 1)):
+                at = views, np.clip(rows + down, 0, height - 1), np.clip(columns + right, 0, width - 1)
+                around.append(
+                    sign * images[at] if weights is None else np.where(weights[at] > 0, sign * images[at], own)
+                )
+            lit = np.clip(np.minimum(np.maximum(*around[:2]), np.maximum(*around[2:])), 0, _BRIGHTEST)
+            images[views, rows, columns] = sign * np.minimum(own, _STEEPEST * lit)

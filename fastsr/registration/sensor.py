@@ -1,0 +1,54 @@
+"""Telling a sensor's defects from the scene: they stay where they are while it moves."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastsr.core.arrays import Array
+from fastsr.core.grid import transform
+from fastsr.model.burst import Burst
+from fastsr.model.defects import Defects
+from fastsr.registration.direct import register_parametric
+from fastsr.registration.pyramid import Pyramid
+from fastsr.registration.reference import spread
+from fastsr.registration.suspects import Suspects, find_suspects
+
+_WITNESSES = 6  # frames that are looked at
+_LEAVES = 1.5  # pixels of motion after which no detail of the scene can still stand out at the same pixel
+_SPILLS = 0.5  # pixels of motion over which the sharpest detail changes its value, and lights a neighbour
+
+
+def find_defects(burst: Burst) -> Defects:
+    """Return the bad pixels, rows and columns. Frames that do not move have none that could be told from detail."""
+    frames, none = spread(np.arange(burst.count), _WITNESSES), burst.stack.defects
+    if len(frames) < 2:
+        return none
+    pixels, rows, columns = find_suspects(burst, frames)
+    suspected = _listed(none, pixels.places, rows.places, columns.places)
+    if not (len(pixels.places) or len(rows.places) or len(columns.places)):
+        return none
+    pyramid = Pyramid.of(burst.without(suspected), int(frames[len(frames) // 2]))
+    motion, _ = register_parametric(pyramid, frames, "auto", "direct")
+    registered = ~np.isin(frames, list(motion.failures))
+    confirmed = (
+        _left_behind(suspects, motion.matrices[frames], registered, axes, burst.pitch)
+        for suspects, axes in ((pixels, [0, 1]), (rows, [0]), (columns, [1]))
+    )
+    return _listed(none, *confirmed)
+
+
+def _listed(defects: Defects, pixels: Array, rows: Array, columns: Array) -> Defects:
+    rows, columns = np.unique(rows[:, 0]), np.unique(columns[:, 1])
+    alone = ~np.isin(pixels[:, 0], rows) & ~np.isin(pixels[:, 1], columns)
+    return replace(defects, pixels=np.unique(pixels[alone], axis=0), rows=rows, columns=columns)
+
+
+def _left_behind(suspects: Suspects, matrices: Array, registered: Array, axes: list[int], pitch: int) -> Array:
+    """Return the places that the scene moved past, along some `axes`, in the frames in which they stand out."""
+    reached, seen = transform(matrices, suspects.places.astype(float))[..., axes], (suspects.seen & registered).T
+    first, last = (
+        extreme(reached, axis=0, where=seen[..., None], initial=initial)
+        for extreme, initial in ((np.min, np.inf), (np.max, -np.inf))
+    )
+    travel = (last - first).max(axis=1) / pitch
+    return np.asarray(suspects.places[travel > np.where(suspects.unnatural, _SPILLS, _LEAVES)])

@@ -1,0 +1,140 @@
+"""Pixels, rows and columns that stand out from their neighbours at the same place in most frames."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsr.core.arrays import Array
+from fastsr.core.devices import to_module
+from fastsr.model.blur import Blur
+from fastsr.model.burst import Burst
+from fastsr.model.stack import STRIP
+
+_RING = np.array([(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right])
+_BESIDE = np.array([(0, -2), (0, -1), (0, 1), (0, 2), (0, -3), (0, 3)])
+_STRIKING = 7.0  # usual sizes of the finest detail; in white noise that is 5.4 deviations
+_SOUND = 0.7, 0.95  # the share of the lines, and of the pixels, that is taken to be far from any defect
+_FAINTEST = 0.05  # of the frames' contrast, for frames without noise
+_SHARP = 0.15  # the most that neighbours vary, over a pixel's excess, for it to be sharper than optics allow
+_ALONG = 15  # pixels of a row or column whose median stands for it
+_MISSED = 1 / 3  # the share of the frames in which the scene may hide a defect
+_SEARCHED = 3  # frames that are searched at most; the others only confirm
+
+
+class Suspects(NamedTuple):
+    """Places that may be defects, or else details of a scene that does not move."""
+
+    places: Array
+    """(N, 2) as (row, col). A line is given by its middle."""
+    seen: Array
+    """(N, frame): where each stands out."""
+    unnatural: Array
+    """Which are stuck at one value, or sharper than optics allow, in every frame."""
+
+
+def find_suspects(burst: Burst, frames: Array) -> tuple[Suspects, Suspects, Suspects]:
+    """Return the suspect pixels, rows and columns of a few frames."""
+    (height, width), reach = burst.shape, 3 * burst.pitch
+    rows = max(STRIP // len(frames) // width, 16 * reach)
+    strips = [
+        _in_strip(burst, frames, range(top, min(top + rows, height)), max(top - reach, 0), top + rows + reach)
+        for top in range(0, height, rows)
+    ]
+    pixels, across, down = (
+        Suspects(*map(np.concatenate, zip(*kind, strict=True))) for kind in zip(*strips, strict=True)
+    )
+    return pixels, across, down
+
+
+def _in_strip(burst: Burst, frames: Array, own: range, first: int, last: int) -> list[Suspects]:
+    """Search the rows `own`, reading those from `first` to `last`. Frames are read only while suspects remain."""
+    pitch, floor = burst.pitch, _FAINTEST * burst.levels.units
+
+    @cache
+    def image(index: int) -> Array:
+        values, weights = burst.stack.window(int(frames[index]), slice(first, last))
+        values = to_module(values)
+        return values if weights is None else np.where(to_module(weights)[..., None] > 0, values, np.float32(np.nan))
+
+    def profile(index: int, axis: int) -> Array:
+        lines = np.moveaxis(image(index), axis, 1)
+        chosen = np.linspace(0, len(lines) // pitch - 1, _ALONG).astype(int) * pitch
+        ordered = np.sort(lines[chosen], axis=0)
+        return np.take_along_axis(ordered, (ordered == ordered).sum(axis=0, keepdims=True) // 2, axis=0)
+
+    pixels = _search(image, len(frames), _RING, pitch, floor)
+    rows = _search(cache(lambda index: profile(index, 0)), len(frames), _BESIDE, pitch, floor)
+    columns = _search(cache(lambda index: profile(index, 1)), len(frames), _BESIDE, pitch, floor)
+    found = (
+        pixels._replace(places=pixels.places + np.array([first, 0])),
+        rows._replace(places=rows.places[:, ::-1] + (first, burst.shape[1] // 2)),
+        columns._replace(places=columns.places + np.array([own[len(own) // 2], 0])),
+    )
+    inside = [(each.places[:, 0] >= own.start) & (each.places[:, 0] < own.stop) for each in found]
+    return [Suspects(*(part[kept] for part in each)) for each, kept in zip(found, inside, strict=True)]
+
+
+def _search(image: Callable[[int], Array], count: int, steps: Array, pitch: int, floor: Array) -> Suspects:
+    """Return the places that stand out from those some `steps` away in most of `count` (row, col, channel) images."""
+    order = np.roll(np.arange(count), -(count // 2)).tolist()  # the first frame is the likeliest to be blank
+    parts, known, around = [], np.zeros(0, int), steps * pitch
+    for source in order[:_SEARCHED]:
+        flat, least = _striking(image(source), pitch, floor)
+        flat = np.setdiff1d(flat, known, assume_unique=True)
+        places = np.column_stack(np.unravel_index(flat, image(source).shape))
+        excess, bright, sharp, value = _excess(image(source), places, around, least)
+        seen, stuck = np.zeros((len(places), count), bool), np.ones(len(places), bool)
+        seen[:, source], left = excess, np.flatnonzero(excess)
+        for tried, other in enumerate((each for each in order if each != source), 2):
+            if not len(left):
+                break
+            excess, alike, still_sharp, again = _excess(image(other), places[left], around, least)
+            seen[left, other] = excess & (alike == bright[left])
+            sharp[left] &= still_sharp & seen[left, other]
+            stuck[left] &= again == value[left]
+            left = left[tried - seen[left].sum(axis=1) <= _MISSED * count]
+        parts.append(Suspects(places[left, :2], seen[left], (sharp | stuck)[left]))
+        known = np.r_[known, flat[left]]
+        if not len(left):
+            break
+    return Suspects(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _striking(image: Array, pitch: int, floor: Array) -> tuple[Array, Array]:
+    """Return the flat indices at which the finest detail of an image is striking, and each channel's threshold."""
+    planes = np.ascontiguousarray(np.moveaxis(image, 2, 0), np.result_type(image.dtype, np.float32))
+    taps = np.zeros(2 * pitch + 1)
+    taps[::pitch] = 1 / 3
+    if image.dtype.kind == "f" and (missing := np.isnan(planes)).any():
+        blur, planes = Blur([(taps, taps)], planes.dtype), np.where(missing, 0, planes)
+        detail = np.where(missing, 0, blur(planes) / (blur((~missing).astype(planes.dtype)) + 1e-9) - planes)
+    else:
+        detail = Blur([(taps, taps)], planes.dtype)(planes)
+        detail -= planes
+    detail = np.abs(detail, out=detail).reshape(len(planes), -1)
+    sample = np.sort(detail[:, :: detail.shape[1] // 2000 | 1])
+    usual = np.minimum(sample, sample[:, int(sample.shape[1] * _SOUND[len(image) > 1]), None]).mean(axis=1)
+    least = np.maximum(_STRIKING * usual, floor).astype(detail.dtype)
+    channels, places = np.divmod(np.flatnonzero(detail > least[:, None]), detail.shape[1])
+    return places * len(planes) + channels, least
+
+
+def _excess(image: Array, places: Array, around: Array, least: Array) -> tuple[Array, Array, Array, Array]:
+    """Return which (row, col, channel) places stand out, which are bright, which sharp, and their values.
+
+    One neighbour may be as bad as the place itself, and two may be masked.
+    """
+    (height, width, _), (rows, columns, channels) = image.shape, places.T
+    down, right = (
+        np.minimum(np.abs(last - np.abs(last - np.abs(at[:, None] + steps))), last)
+        for at, steps, last in ((rows, around[:, 0], height - 1), (columns, around[:, 1], width - 1))
+    )
+    value = image[rows, columns, channels].astype(float)
+    ordered = np.sort(image[down, right, channels[:, None]].astype(float), axis=1)
+    each, last = np.arange(len(places)), np.isfinite(ordered).sum(axis=1) - 1
+    low, high = ordered[:, 1], ordered[each, last - 1]
+    excess = np.maximum(value - high, low - value)
+    stands_out = (last >= len(around) - 3) & (excess > np.maximum(0.7 * least[channels], 0.5 * (high - low)))
+    return stands_out, value > high, ordered[each, last] - ordered[:, 0] < _SHARP * excess, value
