@@ -61,7 +61,8 @@ def measure(burst: Burst, alignment: Alignment, request: Request) -> Measurement
     if len(camera.frames) == 1:
         return Measurement(camera, statistics, patches)
 
-    found = survey(Region(burst, grid, patches, camera, memory), camera, statistics, request)
+    region = Region(burst, grid, patches, camera, memory)
+    found = survey(region, camera, statistics, request, keep_model=alignment.model_settled)
     if found.warped:
         camera, pyramid = found.estimate.camera, Pyramid(burst, alignment.reference, alignment.thumbnail, memory)
         camera = replace(camera, motion=register_dense(pyramid, camera.frames, camera.motion, camera.lighting.table))

@@ -42,7 +42,9 @@ class Survey(NamedTuple):
     """Whether the model was left open, and the frames are warped in ways that no matrix describes."""
 
 
-def survey(region: Region, camera: Camera, statistics: Statistics, request: Request) -> Survey:
+def survey(
+    region: Region, camera: Camera, statistics: Statistics, request: Request, *, keep_model: bool = False
+) -> Survey:
     """Alternate between the image of a region and all of the camera that the request leaves open."""
     estimate, settled = _start(region, camera, statistics, request), False
     estimated = isinstance(request.motion, str) and request.registration != "landmarks" and not camera.motion.dense
@@ -64,7 +66,7 @@ def survey(region: Region, camera: Camera, statistics: Statistics, request: Requ
             return Survey(estimate, folds, model_error, warped=True)
 
         # Until the frames have settled once, their errors would pass for a richer model.
-        fitted = before.motion.model if model and not round_ else model
+        fitted = before.motion.model if model and (keep_model or not round_) else model
         estimate = _refined(replace(seen, estimate=estimate), fitted, leverage, request)
         if last:
             break

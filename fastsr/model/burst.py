@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ from fastsr.model.stack import STRIP, Stack
 MOSAICS = {"RGGB": [[0, 1], [1, 2]], "BGGR": [[2, 1], [1, 0]], "GRBG": [[1, 0], [2, 1]], "GBRG": [[1, 2], [0, 1]]}
 
 _HEAVIEST = 30.0  # the most that a mask counts, in full weights; a few heavier samples would stall the solver
+_WINDOW = 128  # pixels on each side of the centre in which the density is measured
+_THINNED = 0.75  # the density below which a burst is thinned
 _THINNEST = 0.05  # the share of the pixels around a place below which it counts as a gap
 
 
@@ -98,6 +101,20 @@ class Burst:
         """Whether the image has an axis for them."""
         return len(self.stack.shape) == 4 or self.mosaic is not None
 
+    @cached_property
+    def density(self) -> float:
+        """The share of the pixels around a usable one that are usable. It is near 1 unless masks thin them out."""
+        rows, columns = (slice(max(side // 2 - _WINDOW, 0), side // 2 + _WINDOW) for side in self.shape)
+        weights = self.stack.window(self.count // 2, rows, columns)[1]
+        if weights is None or not (usable := to_module(weights) > 0).any():
+            return 1.0
+        return float(np.median(Blur.gaussian(2.0)(usable[None].astype(np.float32))[0][usable]))
+
+    @property
+    def thinned(self) -> bool:
+        """Whether masks leave the samples so far apart that they alias much more than pixels do."""
+        return self.density < _THINNED
+
     def on(self, device: str) -> "Burst":
         """Return the burst whose windows come out on a device."""
         return replace(self, device=device)
@@ -158,6 +175,7 @@ class Burst:
 
     def thumbnails(self, frames: Array, step: int, sigma: float) -> Views:
         """Return every `step`-th pixel of whole frames, grey and blurred, in float32 on the host."""
+        sigma = max(sigma, min(_THINNED / self.density, 2)) if self.thinned else sigma
         blur, (height, width) = Blur.gaussian(sigma**2), self.shape
         shape = len(frames), 1, -(-height // step), -(-width // step)
         sums, totals = np.empty(shape, np.float32), np.ones(shape, np.float32)

@@ -12,16 +12,15 @@ from fastsr.model.motion import Motion
 from fastsr.model.motion.models import anchored
 from fastsr.registration.dense import register_dense, respaced
 from fastsr.registration.direct import register_parametric
-from fastsr.registration.links import register_linked
+from fastsr.registration.links import register_linked, with_the_majority
 from fastsr.registration.photometry import anchored_lighting, fit_lighting, fit_shading
 from fastsr.registration.pyramid import Pyramid
-from fastsr.registration.reference import BlankReferenceError, fault, first_usable, structure
+from fastsr.registration.reference import BlankReferenceError, fault, first_usable
 from fastsr.registration.selection import clearest, select
 from fastsr.registration.tracking import track
 from fastsr.request import Request
 
 _LEAST_SHADED = 24  # frame pixels a side, below which shading cannot be told from the scene
-_MAJORITY = 2  # how many times as many frames must show another scene for the first frame to be left out
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +36,8 @@ class Alignment:
     """Normalised. Its shading may be too faint to matter."""
     thumbnail: Views
     """The reference, as a `Pyramid` takes it."""
+    model_settled: bool
+    """Whether patches would tell less of the model than the whole frames did: they are thinned, or mostly empty."""
 
 
 def align(burst: Burst, request: Request) -> Alignment:
@@ -44,9 +45,11 @@ def align(burst: Burst, request: Request) -> Alignment:
     frames, named = select(burst, request)
     pyramid, faults = _first_pyramid(burst, frames, named, request)
     frames = frames[~np.isin(frames, list(faults))]
-    motion, lighting = _against_one_frame(pyramid, frames, request)
     if request.reference == "auto" and isinstance(request.motion, str) and request.grid.box.shape == burst.shape:
-        pyramid, motion, lighting = _with_the_majority(pyramid, frames, motion, lighting, request)
+        method = request.registration if isinstance(request.registration, str) else None
+        pyramid, (motion, lighting, _) = with_the_majority(pyramid, frames, _matrix_model(request), method)
+    else:
+        motion, lighting = _against_one_frame(pyramid, frames, request)
     motion = replace(motion, failures=dict(sorted((faults | motion.failures).items())))
     reference = None if request.reference == "mean" else pyramid.reference
     if not len(_registered(frames, motion)) or reference in motion.failures:
@@ -62,7 +65,8 @@ def align(burst: Burst, request: Request) -> Alignment:
     elif request.motion == "dense":
         motion = register_dense(pyramid, frames, motion, lighting)
     shaded = request.lighting or _with_shading(pyramid, frames, motion, lighting, request)
-    return Alignment(frames, reference, motion, shaded, pyramid.references[0])
+    settled = burst.thinned or pyramid.sources is not None
+    return Alignment(frames, reference, motion, shaded, pyramid.references[0], settled)
 
 
 def _first_pyramid(burst: Burst, frames: Array, named: int | None, request: Request) -> tuple[Pyramid, dict[int, str]]:
@@ -80,22 +84,6 @@ def _first_pyramid(burst: Burst, frames: Array, named: int | None, request: Requ
         if reason := fault(burst, pyramid.references[0], others):
             raise BlankReferenceError(f"frame {pyramid.reference} cannot be the reference: {reason}; choose another")
     return pyramid, faults
-
-
-def _with_the_majority(
-    pyramid: Pyramid, frames: Array, motion: Motion, lighting: Array, request: Request
-) -> tuple[Pyramid, Motion, Array]:
-    """Start again from a later frame, if the first shows another scene than most frames do."""
-    refused, needed = np.array(sorted(motion.failures), int), _MAJORITY * len(_registered(frames, motion))
-    if len(refused) < needed:
-        return pyramid, motion, lighting
-    burst = pyramid.burst
-    rival = Pyramid.of(burst, clearest(burst, refused), request.memory)
-    group = _registered(refused, _against_one_frame(rival, refused, request)[0])
-    if len(group) < needed or structure(rival.references[0]) == 0:
-        return pyramid, motion, lighting
-    pyramid = Pyramid.of(burst, int(group[0]), request.memory)
-    return pyramid, *_against_one_frame(pyramid, frames, request)
 
 
 def _registered(frames: Array, motion: Motion) -> Array:
@@ -120,9 +108,9 @@ def _against_one_frame(pyramid: Pyramid, frames: Array, request: Request) -> tup
     if box.shape != burst.shape:
         return track(burst, frames, pyramid.reference, box, _matrix_model(request), method)
     if request.guess is None:
-        return register_linked(pyramid, frames, _matrix_model(request), method)
+        return register_linked(pyramid, frames, _matrix_model(request), method)[:2]
     new, matrices = frames[np.isin(frames, list(request.guess.failures))], request.guess.matrices.copy()
-    found, _ = register_parametric(pyramid, new, request.guess.model, method)
+    found = register_parametric(pyramid, new, request.guess.model, method).motion
     matrices[new] = found.matrices[new]
     motion = replace(found, matrices=matrices)
     return motion, _lighting_under(motion, pyramid, frames)
@@ -139,7 +127,7 @@ def _against_the_mean(
     pyramid = pyramid.averaged(used, motion, lighting)
     if estimated and request.grid.box.shape == shape and request.registration != "landmarks":
         # The mean has fewer gaps and less noise than any frame.
-        again, relit = register_parametric(pyramid, frames, _matrix_model(request), "direct", motion.matrices)
+        again, relit, _ = register_parametric(pyramid, frames, _matrix_model(request), "direct", motion.matrices)
         if len(_registered(frames, again)):
             return pyramid, again, relit
     return pyramid, motion, lighting

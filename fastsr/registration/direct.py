@@ -4,23 +4,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsr.core.arrays import Array, Shape
+from fastsr.core.arrays import Array
 from fastsr.core.grid import corners, transform
 from fastsr.model.burst import Burst
 from fastsr.model.motion import Motion
-from fastsr.model.motion.models import GENERATORS, nearest_in_frame, plausible
+from fastsr.model.motion.models import nearest_in_frame
 from fastsr.registration import starts
 from fastsr.registration.correlation import agreement, best_shifts
-from fastsr.registration.gauss_newton import Equations, gather
+from fastsr.registration.descent import descend, up_to
+from fastsr.registration.gauss_newton import Equations
 from fastsr.registration.matches import MOST_SOURCES, SURE, judging, unmatched
-from fastsr.registration.photometry import fit_lighting, relit
+from fastsr.registration.photometry import fit_lighting
 from fastsr.registration.pyramid import Level, Pyramid, coarse
 
 # The starts in their order, each with the agreement from which it is not tried.
 _FOR_PICTURES = {"coarse": SURE, "still": SURE, "turned": SURE, "points": 0.6, "landmarks": 0.6}
 _FOR_SOURCES = {"fine": 0.8, "points": 0.8, "coarse": 0.6, "turned": 0.5, "landmarks": 0.4}
 _CLEARLY_BETTER = 0.02  # of agreement
-_STEPS = 12
+_ALIASING = 0.06  # frame pixels by which photographs seem to be warped when every other row is masked
+_VOTING = 0.6  # the agreement from which a frame has a say in the model; the better half always has
 
 
 class Fit(NamedTuple):
@@ -34,39 +36,14 @@ class Fit(NamedTuple):
     scores: Array
 
 
-def _up_to(model: str, most: str) -> str:
-    return min(model, most, key=list(GENERATORS).index)
+class Registered(NamedTuple):
+    """The registration of a burst."""
 
-
-def _descend(levels: list[Level], matrices: Array, model: str, shape: Shape) -> tuple[Array, Array, Array, Array]:
-    """Take Gauss-Newton steps from the coarsest level to the finest, and return a `Fit` but for its scores."""
-    camera = np.tile((1.0, 0.0, 1.0, 1.0), (len(matrices), 1))
-    stages = [
-        (levels[-1], _up_to(model, "similarity")),
-        *((level, _up_to(model, "affine")) for level in levels[-2:0:-1]),
-    ]
-    points, products, gathered_at = corners(shape), np.zeros((len(matrices), 11, 11)), matrices.copy()
-    matrices = matrices.copy()
-    for level, stage_model in [*stages, (levels[0], model)]:
-        moving = np.arange(len(matrices))
-        enough = 0.02 if level is levels[0] and stage_model == model else 0.1
-        for _ in range(_STEPS):
-            sampler = level.sampler(Motion(matrices[moving]))
-            views = (level if len(moving) == len(matrices) else level.select(moving)).seen(sampler)
-            products[moving], gathered_at[moving] = (
-                gather(level.scene, sampler, views, camera[moving], shape),
-                matrices[moving],
-            )
-            equations = Equations(products[moving], gathered_at[moving], shape)
-            stepped, lighting, _ = equations.solve(stage_model)
-            sound = plausible(stepped, shape)
-            distance = np.abs(transform(stepped, points) - transform(matrices[moving], points)).max(axis=(1, 2))
-            matrices[moving[sound]] = stepped[sound]
-            camera[moving, :2] = relit(camera[moving, :2], lighting)
-            camera[moving, 2] = 4 * np.sqrt(equations.variances) + 1e-4
-            if not len(moving := moving[sound & (distance > enough * level.step)]):
-                break
-    return matrices, camera[:, :2], products, gathered_at
+    motion: Motion
+    lighting: Array
+    """The (K, 2) gains and offsets."""
+    scores: Array
+    """Each frame's `agreement` with the reference; 0 if it was not registered, and 1 if it was not judged."""
 
 
 def _direct(
@@ -98,7 +75,7 @@ def _best_fit(
             continue
         some = levels if len(poor) == count else [level.select(poor) for level in levels]
         if attempt == "landmarks":
-            matrices, reasons = starts.by_landmarks(pyramid, frames[poor], _up_to(model, "affine"))
+            matrices, reasons = starts.by_landmarks(pyramid, frames[poor], up_to(model, "affine"))
         elif attempt == "points":
             matrices = starts.by_points(pyramid, some[0])
             if not (matched := np.isfinite(matrices[:, 0, 0])).any():
@@ -111,7 +88,7 @@ def _best_fit(
         else:
             matrices = start[frames] if start is not None and attempt == "given" else still[poor]
         fine = attempt in ("fine", "points") or (sources and attempt == "given")
-        fit = _descend(some[:1] if fine else some, matrices, model, shape)
+        fit = descend(some[:1] if fine else some, matrices, model, shape)
         scores = agreement(judging(levels).select(poor), fit[0])
         better = ~(scores <= best.scores[poor] + _CLEARLY_BETTER)
         for kept, new in zip(best, (*fit, scores), strict=True):
@@ -119,7 +96,7 @@ def _best_fit(
     if len(failed := unmatched(levels, best.matrices, best.scores, shape)) and not sources:
         # What little a cloudy or noisy frame has in common with the reference may still hold a shift.
         finest = levels[0].select(failed)
-        fit = _descend([finest], best_shifts(finest, np.eye(3)), "translation", shape)
+        fit = descend([finest], best_shifts(finest, np.eye(3)), "translation", shape)
         for kept, new in zip(best, fit, strict=False):
             kept[failed] = new
         failed = failed[unmatched([finest], fit[0], np.zeros(len(failed)), shape)]
@@ -136,16 +113,17 @@ def _by_landmarks(pyramid: Pyramid, frames: Array, model: str) -> tuple[Fit, dic
 
 def register_parametric(
     pyramid: Pyramid, frames: Array, model: str, method: str | None, start: Array | None = None
-) -> tuple[Motion, Array]:
-    """Return the motion and the (K, 2) gain and offset of a burst, of which only `frames` are looked at.
+) -> Registered:
+    """Register a burst, of which only `frames` are looked at.
 
     `model` may be ``"auto"``. `method` is ``"direct"``, ``"landmarks"``, or None for one and then the other.
     """
     burst: Burst = pyramid.burst
     matrices, lighting = np.tile(np.eye(3), (burst.count, 1, 1)), np.tile((1.0, 0.0), (burst.count, 1))
     others, richest = frames[frames != pyramid.reference], "homography" if model == "auto" else model
+    scores = np.ones(burst.count)
     if not len(others):
-        return Motion(matrices, model="translation" if model == "auto" else model), lighting
+        return Registered(Motion(matrices, model="translation" if model == "auto" else model), lighting, scores)
     parts = [
         _by_landmarks(pyramid, batch, richest)
         if method == "landmarks"
@@ -156,10 +134,31 @@ def register_parametric(
     failures = {frame: reason for _, reasons in parts for frame, reason in reasons.items()}
     good = ~np.isin(others, list(failures))
     matrices[others[good]], lighting[others[good]] = fit.matrices[good], fit.lighting[good]
+    scores[others] = np.where(good, np.nan_to_num(fit.scores, nan=1), 0)
     if model == "auto":
-        equations = Equations(fit.products[good], fit.gathered_at[good], burst.shape)
-        # Blurring and aliasing make neighbouring residuals alike, so a parameter must earn more than usual.
-        model = equations.simplest_model(12) if good.any() else "translation"
-        simple = nearest_in_frame(matrices, model, burst.shape) if method == "landmarks" else None
-        matrices[others[good]] = equations.solve(model)[0] if simple is None else simple[others[good]]
-    return Motion(matrices, model=model, failures=failures), lighting
+        fit = Fit(*(part[good] for part in fit))
+        model = _simplest_model(fit, scores[others[good]], burst) if good.any() else "translation"
+        if method == "landmarks":
+            matrices = nearest_in_frame(matrices, model, burst.shape)
+        elif good.any():
+            matrices[others[good]] = _simplified(pyramid, others[good], fit, model)
+    return Registered(Motion(matrices, model=model, failures=failures), lighting, scores)
+
+
+def _simplest_model(fit: Fit, scores: Array, burst: Burst) -> str:
+    voting = scores >= min(_VOTING, np.median(scores))
+    # Blurring and aliasing make neighbouring residuals alike, so a parameter must earn more than usual.
+    equations = Equations(fit.products[voting], fit.gathered_at[voting], burst.shape)
+    return equations.simplest_model(12, _ALIASING * burst.thinned)
+
+
+def _simplified(pyramid: Pyramid, frames: Array, fit: Fit, model: str) -> Array:
+    """Return the matrices of a simpler model: by one step or, where the richer one had strayed, by a new descent."""
+    shape, points = pyramid.burst.shape, corners(pyramid.burst.shape)
+    matrices = Equations(fit.products, fit.gathered_at, shape).solve(model)[0]
+    strayed = (
+        np.abs(transform(matrices, points) - transform(fit.matrices, points)).max(axis=(1, 2)) > 2 * pyramid.factor
+    )
+    for batch in pyramid.batches(np.flatnonzero(strayed & (pyramid.sources is None))):
+        matrices[batch] = descend(pyramid.levels(frames[batch])[:2], matrices[batch], model, shape)[0]
+    return matrices

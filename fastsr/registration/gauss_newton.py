@@ -16,7 +16,7 @@ from fastsr.model.sampler import Sampler
 # What is assumed of a step before the data are seen, so that it stays small where they say nothing.
 _LIKELY_MOVE, _LIKELY_GAIN = 3.0, 0.1
 _BIAS = 0.01  # frame pixels by which aliasing and clipping displace detail, however little noise there is
-_LOOSE = 2.0  # the `looseness` of a photograph with an empty sky
+_LOOSE = 3.0  # the `looseness` that photographs reach, with their empty skies
 
 
 def with_slopes(image: Array) -> Array:
@@ -107,17 +107,19 @@ class Equations:
             ratios.append(ours / best)
         return np.array(ratios) / ratios[0]
 
-    def simplest_model(self, penalty: float) -> str:
+    def simplest_model(self, penalty: float, aliasing: float = 0.0) -> str:
         """Return the model with the least error, when each parameter of each frame costs `penalty` variances.
 
-        The parameters of a model that the data do not hold over the whole frame cost that much more.
+        The parameters of a model that the data do not hold over the whole frame cost that much more. Each must also
+        explain more than a displacement of `aliasing` frame pixels would.
         """
         errors = np.array([self.solve(model)[2] for model in GENERATORS])
         # A frame that fits no model has no vote, but one that plainly needs a model outvotes the rest.
         fitting = self.variances <= 9 * np.median(self.variances)
         steepness = (self.products[:, 2, 2] + self.products[:, 5, 5]) * centring(self.frame_shape)[0, 0] ** 2 / 2
-        bias = _BIAS**2 * np.median(steepness / self.variances)
-        prices = penalty + (penalty + bias) * np.maximum.accumulate(np.maximum(self.looseness() / _LOOSE - 1, 0))
+        precision = np.median(steepness / self.variances)
+        loose = np.maximum.accumulate(np.maximum(self.looseness() / _LOOSE - 1, 0))
+        prices = penalty * (1 + loose) + precision * (aliasing**2 + _BIAS**2 * loose)
         costs = np.cumsum(prices * np.diff([len(each) for each in GENERATORS.values()], prepend=0))
         excess = np.minimum((errors - errors[-1]) / self.variances, 60 * prices[-1])[:, fitting].mean(axis=1)
         return list(GENERATORS)[np.argmin(excess + costs)]

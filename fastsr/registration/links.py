@@ -7,19 +7,47 @@ import numpy as np
 from fastsr.core.arrays import Array, Shape
 from fastsr.core.grid import transform
 from fastsr.model.motion import Motion
-from fastsr.model.motion.models import GENERATORS
+from fastsr.model.motion.models import GENERATORS, anchored
 from fastsr.registration.correlation import significance
-from fastsr.registration.direct import register_parametric
+from fastsr.registration.direct import Registered, register_parametric
+from fastsr.registration.photometry import anchored_lighting
 from fastsr.registration.pyramid import Pyramid
+from fastsr.registration.reference import structure
 from fastsr.registration.selection import clearest
 
 _RELATED = 3.0  # deviations of correlation with the reference at a place that is known, so no search inflates them
+_POOR, _BETTER = 0.5, 0.2  # the usual agreement with a poor reference, and how much more another frame must have
+_FOREIGN = 0.3  # the agreement below which a frame's brightness cannot be carried over to another
+_MAJORITY = 2  # how many times as many frames must show something else for the first frame to be left out
 _LEAST_OVERLAP = 0.1  # of a frame
 
 
-def register_linked(pyramid: Pyramid, frames: Array, model: str, method: str | None) -> tuple[Motion, Array]:
-    """Do as `register_parametric`, then try the rest against the clearest frame, and against their nearest in time."""
-    motion, lighting = register_parametric(pyramid, frames, model, method)
+def with_the_majority(pyramid: Pyramid, frames: Array, model: str, method: str | None) -> tuple[Pyramid, Registered]:
+    """Do as `register_linked`, but from a later frame if the first has little of what most frames agree on."""
+    burst, found = pyramid.burst, register_linked(pyramid, frames, model, method)
+    # A frame that only a link has reached lies far off, or is from another season. It counts for neither side.
+    linked = (found.scores[frames] == 0) & ~np.isin(frames, list(found.motion.failures))
+    friends = (found.scores[frames] >= _FOREIGN).sum()
+    strangers = frames[(found.scores[frames] < _FOREIGN) & (~linked | (friends == 1))]
+    if len(strangers) < _MAJORITY * friends:
+        return pyramid, found
+    rival = Pyramid.of(burst, clearest(burst, strangers), pyramid.memory)
+    group = strangers[register_parametric(rival, strangers, model, method).scores[strangers] >= _POOR]
+    if len(group) < _MAJORITY * friends or structure(rival.references[0]) == 0:
+        return pyramid, found
+    pyramid = Pyramid.of(burst, int(group[0]), pyramid.memory)
+    found = register_linked(pyramid, frames[frames >= group[0]], model, method)
+    passed = dict.fromkeys(frames[frames < group[0]].tolist(), "it has too little in common with the other frames")
+    return pyramid, found._replace(motion=replace(found.motion, failures=passed | found.motion.failures))
+
+
+def register_linked(pyramid: Pyramid, frames: Array, model: str, method: str | None) -> Registered:
+    """Do as `register_parametric`, then try the rest against the clearest frame, and against their nearest in time.
+
+    The scores stay those against the reference.
+    """
+    found = register_parametric(pyramid, frames, model, method)
+    motion, lighting, scores = _against_the_clearest(pyramid, frames, found, model) or found
     hub = None
     for through_hub in (True, False):
         left = np.array(sorted(motion.failures), int)
@@ -33,7 +61,25 @@ def register_linked(pyramid: Pyramid, frames: Array, model: str, method: str | N
             left, links = left[links != hub], links[links != hub]
         for link, first, count in zip(*np.unique(links, return_index=True, return_counts=True), strict=True):
             motion, lighting = _through(pyramid, int(link), left[first : first + count], motion, lighting, model)
-    return motion, lighting
+    return Registered(motion, lighting, scores)
+
+
+def _against_the_clearest(pyramid: Pyramid, frames: Array, found: Registered, model: str) -> Registered | None:
+    """Register anew if the frames agree much better with another one. A poor reference then misplaces only itself."""
+    burst, reference = pyramid.burst, pyramid.reference
+    others = frames[frames != reference]
+    if len(others) < 2 or (usual := np.median(found.scores[others])) >= _POOR or not found.scores[others].any():
+        return None
+    hub = clearest(burst, others)
+    motion, lighting, scores = register_parametric(Pyramid.of(burst, hub, pyramid.memory), frames, model, "direct")
+    if reference in motion.failures or np.median(scores[others[others != hub]]) < usual + _BETTER:
+        return None
+    matrices = anchored(motion.matrices, np.array([reference]), motion.model, burst.shape)
+    outside = frames[_overlaps(matrices[frames], burst.shape) <= _LEAST_OVERLAP].tolist()
+    failures = dict.fromkeys(outside, "it lies outside the reference") | motion.failures
+    lighting = anchored_lighting(lighting, np.array([reference]))
+    matrices[list(failures)], lighting[list(failures)] = np.eye(3), (1, 0)
+    return Registered(replace(motion, matrices=matrices, failures=failures), lighting, found.scores)
 
 
 def _through(
@@ -41,7 +87,7 @@ def _through(
 ) -> tuple[Motion, Array]:
     """Return the motion and lighting with those of some frames that match a frame which is registered already."""
     burst = pyramid.burst
-    step, relit = register_parametric(Pyramid.of(burst, link, pyramid.memory), frames, model, "direct")
+    step, relit, _ = register_parametric(Pyramid.of(burst, link, pyramid.memory), frames, model, "direct")
     frames, matrices = np.setdiff1d(frames, list(step.failures)), motion.matrices[link] @ step.matrices
     frames = frames[_overlaps(matrices[frames], burst.shape) > _LEAST_OVERLAP]
     # A dissolve links two scenes, so each frame must still have something in common with the reference.

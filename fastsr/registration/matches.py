@@ -14,7 +14,7 @@ MOST_SOURCES = 0.6
 
 _CHANCE = 18.0  # the agreement that a foreign picture can reach by a shift, times the side of the level
 _SIGNIFICANT = 6.5  # deviations; the best of all shifts of a foreign frame has about 4.5
-_BENT = 10.0  # deviations; the best of all homographies has up to 9
+_BENT = 10.0  # deviations; the best of all homographies has up to 9, and a picture with less is a pixel out of place
 _LEAD = 1.6  # how many times the best other shift a weak match must be
 
 
@@ -32,9 +32,10 @@ def unmatched(levels: list[Level], matrices: Array, scores: Array, shape: Shape)
     bending = np.ptp(transform(matrices[weak], corners(shape)) - corners(shape), axis=1).max(axis=1) / finest.step
     needed = np.minimum(3 * np.log1p(bending), _BENT)
     fair = (finest.marks is None) & (scores[weak] >= np.clip(_CHANCE / np.sqrt(np.prod(judge.shape)), 0.27, 0.55))
+    least = _BENT if finest.marks is None else _SIGNIFICANT
     for level in [judge] if judge is finest else [judge, finest]:
         deviations, lead = significance(level.select(weak), matrices[weak])
-        left = (deviations < needed) | (~fair & ((deviations < _SIGNIFICANT) | (lead < _LEAD)))
+        left = (deviations < needed) | (~fair & ((deviations < least) | (lead < _LEAD)))
         if not len(weak := weak[left]):
             break
         needed, fair = needed[left], fair[left]

@@ -28,7 +28,7 @@ def find_defects(burst: Burst) -> Defects:
     if not (len(pixels.places) or len(rows.places) or len(columns.places)):
         return none
     pyramid = Pyramid.of(burst.without(suspected), int(frames[len(frames) // 2]))
-    motion, _ = register_parametric(pyramid, frames, "auto", "direct")
+    motion = register_parametric(pyramid, frames, "auto", "direct").motion
     registered = ~np.isin(frames, list(motion.failures))
     confirmed = (
         _left_behind(suspects, motion.matrices[frames], registered, axes, burst.pitch)

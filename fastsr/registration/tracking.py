@@ -33,7 +33,7 @@ def track(
         matrix = np.eye(3)
         for frame in order.tolist():
             pair = Burst.of([template, warped(frame, matrix)])
-            change, brightness = register_parametric(Pyramid.of(pair, 0), np.arange(2), model, method)
+            change, brightness, _ = register_parametric(Pyramid.of(pair, 0), np.arange(2), model, method)
             if change.failures:
                 failures[frame] = "the region was not found in it"
                 continue
