@@ -154,8 +154,11 @@ class Burst:
         self._each(read, len(frames), values.size * 2 if shape[0] * shape[1] > 50_000 else 0)
         weights = module.ones((len(frames), *shape), self.dtype) if masks else None
         for view, mask in masks.items() if weights is not None else ():
-            weights[view] = np.minimum(mask, _HEAVIEST * self.weight_unit) / self.weight_unit  # type: ignore[index]
+            weights[view] = self._weights(mask)  # type: ignore[index]
         return Views(values, weights)
+
+    def _weights(self, mask: Array) -> Array:
+        return mask if mask.dtype.kind == "b" else np.minimum(mask, _HEAVIEST * self.weight_unit) / self.weight_unit
 
     def output_shape(self, shape: Shape) -> tuple[int, ...]:
         """Return the shape of an image in the layout of the frames."""
@@ -202,5 +205,6 @@ class Burst:
         if totals.min() > 0.999:
             return Views(sums, None)
         # The mean is lopsided at the rim of a gap, but not under a mask that thins the pixels evenly.
-        usual = np.float32([np.median(each[each > _THINNEST]) if each.max() > _THINNEST else 1 for each in totals])
+        medians = [np.median(each[each > _THINNEST]) if each.max() > _THINNEST else 1 for each in totals]
+        usual = np.array(medians, np.float32)
         return Views(sums / np.maximum(totals, 1e-3), np.clip(2 * totals[:, 0] / usual[:, None, None] - 1, 0, 1) ** 2)

@@ -48,7 +48,7 @@ class Defects:
         if not (len(self.pixels) or len(self.rows) or len(self.columns)):
             return None
         first, last = np.searchsorted(self.pixels[:, 0], (corner[0], corner[0] + shape[0]))
-        pixels = self.pixels[first:last] - corner
+        pixels: Array = self.pixels[first:last] - corner
         pixels = pixels[(pixels[:, 1] >= 0) & (pixels[:, 1] < shape[1])]
         rows, columns = (
             lines[(lines >= start) & (lines < start + length)] - start

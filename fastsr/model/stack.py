@@ -123,7 +123,8 @@ class Stack:
             sound = to_module(sound[..., None], module)
             usable = sound if usable is None else usable & sound
         if usable is not None:
-            weights = cast(Array, usable.all(axis=2) * (1 if weights is None else weights))
+            whole = usable[..., 0] if usable.shape[2] == 1 else cast(Array, usable.all(axis=2))
+            weights = whole if weights is None else whole * weights
         return values, weights
 
     def _strips(self, frame: int) -> Iterator[tuple[Array, Array | None]]:

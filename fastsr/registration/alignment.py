@@ -12,7 +12,7 @@ from fastsr.model.motion import Motion
 from fastsr.model.motion.models import anchored
 from fastsr.registration.dense import register_dense, respaced
 from fastsr.registration.direct import register_parametric
-from fastsr.registration.links import register_linked, with_the_majority
+from fastsr.registration.links import register_linked, with_the_majority, without_the_weak
 from fastsr.registration.photometry import anchored_lighting, fit_lighting, fit_shading
 from fastsr.registration.pyramid import Pyramid
 from fastsr.registration.reference import BlankReferenceError, fault, first_usable
@@ -127,7 +127,8 @@ def _against_the_mean(
     pyramid = pyramid.averaged(used, motion, lighting)
     if estimated and request.grid.box.shape == shape and request.registration != "landmarks":
         # The mean has fewer gaps and less noise than any frame.
-        again, relit, _ = register_parametric(pyramid, frames, _matrix_model(request), "direct", motion.matrices)
+        found = register_parametric(pyramid, frames, _matrix_model(request), "direct", motion.matrices)
+        again, relit, _ = without_the_weak(found, frames)
         if len(_registered(frames, again)):
             return pyramid, again, relit
     return pyramid, motion, lighting

@@ -36,7 +36,8 @@ def match_points(points: Array, targets: Array, step: float) -> Array | None:
         return None
     moved = turns[ours, theirs, None] * (points - points[first[ours], None]) + targets[start[theirs], None]
     tree = KDTree(np.column_stack([targets.real, targets.imag]))
-    distances, nearest = tree.query(np.stack([moved.real, moved.imag], -1), distance_upper_bound=_TOLERANCE * step)
+    found = tree.query(np.stack([moved.real, moved.imag], -1), distance_upper_bound=_TOLERANCE * step)
+    distances, nearest = np.asarray(found[0]), np.asarray(found[1])
     best = np.maximum(2 - distances / (_TOLERANCE * step), 0).sum(axis=1).argmax()
     matched = np.isfinite(distances[best])
     if matched.sum() < max(min(fewest, 4), _SHARED * fewest):

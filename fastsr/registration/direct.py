@@ -22,7 +22,7 @@ _FOR_PICTURES = {"coarse": SURE, "still": SURE, "turned": SURE, "points": 0.6, "
 _FOR_SOURCES = {"fine": 0.8, "points": 0.8, "coarse": 0.6, "turned": 0.5, "landmarks": 0.4}
 _CLEARLY_BETTER = 0.02  # of agreement
 _ALIASING = 0.06  # frame pixels by which photographs seem to be warped when every other row is masked
-_VOTING = 0.6  # the agreement from which a frame has a say in the model; the better half always has
+_VOTING = 0.15  # how much less than usual a frame may agree and have a say in the model; clouds would ask for bends
 
 
 class Fit(NamedTuple):
@@ -146,7 +146,7 @@ def register_parametric(
 
 
 def _simplest_model(fit: Fit, scores: Array, burst: Burst) -> str:
-    voting = scores >= min(_VOTING, np.median(scores))
+    voting = scores >= np.median(scores) - _VOTING
     # Blurring and aliasing make neighbouring residuals alike, so a parameter must earn more than usual.
     equations = Equations(fit.products[voting], fit.gathered_at[voting], burst.shape)
     return equations.simplest_model(12, _ALIASING * burst.thinned)

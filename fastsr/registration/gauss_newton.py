@@ -105,7 +105,7 @@ class Equations:
             moves = basis @ points.T
             ours, best = (np.linalg.solve(basis @ both @ basis.T, moves) * moves).sum(axis=(1, 2))
             ratios.append(ours / best)
-        return np.array(ratios) / ratios[0]
+        return np.asarray(np.divide(ratios, ratios[0]))
 
     def simplest_model(self, penalty: float, aliasing: float = 0.0) -> str:
         """Return the model with the least error, when each parameter of each frame costs `penalty` variances.

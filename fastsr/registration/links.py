@@ -18,6 +18,7 @@ from fastsr.registration.selection import clearest
 _RELATED = 3.0  # deviations of correlation with the reference at a place that is known, so no search inflates them
 _POOR, _BETTER = 0.5, 0.2  # the usual agreement with a poor reference, and how much more another frame must have
 _FOREIGN = 0.3  # the agreement below which a frame's brightness cannot be carried over to another
+_WEAK = 0.4  # the share of the usual agreement below which such a frame is left out
 _MAJORITY = 2  # how many times as many frames must show something else for the first frame to be left out
 _LEAST_OVERLAP = 0.1  # of a frame
 
@@ -47,7 +48,7 @@ def register_linked(pyramid: Pyramid, frames: Array, model: str, method: str | N
     The scores stay those against the reference.
     """
     found = register_parametric(pyramid, frames, model, method)
-    motion, lighting, scores = _against_the_clearest(pyramid, frames, found, model) or found
+    motion, lighting, scores = _against_the_clearest(pyramid, frames, found, model) or without_the_weak(found, frames)
     hub = None
     for through_hub in (True, False):
         left = np.array(sorted(motion.failures), int)
@@ -64,6 +65,16 @@ def register_linked(pyramid: Pyramid, frames: Array, model: str, method: str | N
     return Registered(motion, lighting, scores)
 
 
+def without_the_weak(found: Registered, frames: Array) -> Registered:
+    """Leave out frames that match, but far less than most do. They are mostly cloud, and would bring in more of it."""
+    scores = found.scores[frames]
+    weak = frames[(scores > 0) & (scores < min(_FOREIGN, _WEAK * np.median(scores)))]
+    matrices, lighting = found.motion.matrices.copy(), found.lighting.copy()
+    matrices[weak], lighting[weak] = np.eye(3), (1, 0)
+    failures = found.motion.failures | dict.fromkeys(weak.tolist(), "it matches the reference far less than others do")
+    return Registered(replace(found.motion, matrices=matrices, failures=failures), lighting, found.scores)
+
+
 def _against_the_clearest(pyramid: Pyramid, frames: Array, found: Registered, model: str) -> Registered | None:
     """Register anew if the frames agree much better with another one. A poor reference then misplaces only itself."""
     burst, reference = pyramid.burst, pyramid.reference
@@ -71,7 +82,8 @@ def _against_the_clearest(pyramid: Pyramid, frames: Array, found: Registered, mo
     if len(others) < 2 or (usual := np.median(found.scores[others])) >= _POOR or not found.scores[others].any():
         return None
     hub = clearest(burst, others)
-    motion, lighting, scores = register_parametric(Pyramid.of(burst, hub, pyramid.memory), frames, model, "direct")
+    again = register_parametric(Pyramid.of(burst, hub, pyramid.memory), frames, model, "direct")
+    motion, lighting, scores = without_the_weak(again, others)
     if reference in motion.failures or np.median(scores[others[others != hub]]) < usual + _BETTER:
         return None
     matrices = anchored(motion.matrices, np.array([reference]), motion.model, burst.shape)
@@ -87,8 +99,8 @@ def _through(
 ) -> tuple[Motion, Array]:
     """Return the motion and lighting with those of some frames that match a frame which is registered already."""
     burst = pyramid.burst
-    step, relit, _ = register_parametric(Pyramid.of(burst, link, pyramid.memory), frames, model, "direct")
-    frames, matrices = np.setdiff1d(frames, list(step.failures)), motion.matrices[link] @ step.matrices
+    step, relit, scores = register_parametric(Pyramid.of(burst, link, pyramid.memory), frames, model, "direct")
+    frames, matrices = frames[scores[frames] >= _FOREIGN], motion.matrices[link] @ step.matrices
     frames = frames[_overlaps(matrices[frames], burst.shape) > _LEAST_OVERLAP]
     # A dissolve links two scenes, so each frame must still have something in common with the reference.
     related = [

@@ -46,9 +46,9 @@ def _listed(defects: Defects, pixels: Array, rows: Array, columns: Array) -> Def
 def _left_behind(suspects: Suspects, matrices: Array, registered: Array, axes: list[int], pitch: int) -> Array:
     """Return the places that the scene moved past, along some `axes`, in the frames in which they stand out."""
     reached, seen = transform(matrices, suspects.places.astype(float))[..., axes], (suspects.seen & registered).T
-    first, last = (
-        extreme(reached, axis=0, where=seen[..., None], initial=initial)
-        for extreme, initial in ((np.min, np.inf), (np.max, -np.inf))
-    )
-    travel = (last - first).max(axis=1) / pitch
-    return np.asarray(suspects.places[travel > np.where(suspects.unnatural, _SPILLS, _LEAVES)])
+    lows, highs = (np.sort(np.where(seen[..., None], sign * reached, np.inf), axis=0)[:2] for sign in (1, -1))
+    travel = -(lows[0] + highs[0]).min(axis=1) / pitch
+    # Detail that several frames show at one place needs just one coincidence in a frame that has moved.
+    confirmed = -np.maximum(lows[1] + highs[0], lows[0] + highs[1]).min(axis=1) / pitch
+    left = np.where(seen.sum(axis=0) > 3, confirmed, travel) > _LEAVES
+    return np.asarray(suspects.places[left | (suspects.unnatural & (travel > _SPILLS))])

@@ -29,7 +29,7 @@ def sharpness(burst: Burst) -> Array:
         values, weights = burst.views(np.array([frame]), origin, (rows, columns))
         grey = values.mean(axis=1, dtype=np.float32)
         usable = _unpadded(grey[0])[None] & (True if weights is None else weights > 0)
-        table[frame] = _measured(_binned(grey, burst.pitch), _binned(np.float32(usable), burst.pitch) > 0.999, passed)
+        table[frame] = _measured(_binned(grey, burst.pitch), _binned(usable, burst.pitch) > 0.999, passed)
     fine, coarse, extent, share = table.T
     usual_coarse, usual_extent, usual_share = np.median(table[:, 1:], axis=0).clip(1e-12)
     complete = np.minimum(extent / (_WHOLE * usual_extent), 1) * np.minimum(share / usual_share, 1)
@@ -37,7 +37,8 @@ def sharpness(burst: Burst) -> Array:
 
 
 def _binned(image: Array, pitch: int) -> Array:
-    return np.asarray(sum(image[:, down::pitch, right::pitch] for down, right in np.ndindex(pitch, pitch))) / pitch**2
+    parts = [image[:, down::pitch, right::pitch] for down, right in np.ndindex(pitch, pitch)]
+    return np.asarray(np.mean(parts, axis=0, dtype=np.float32))
 
 
 def _bands(image: Array) -> tuple[Array, Array, Array]:

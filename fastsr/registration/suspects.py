@@ -15,6 +15,7 @@ from fastsr.model.stack import STRIP
 _RING = np.array([(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right])
 _BESIDE = np.array([(0, -2), (0, -1), (0, 1), (0, 2), (0, -3), (0, 3)])
 _STRIKING = 7.0  # usual sizes of the finest detail; in white noise that is 5.4 deviations
+_EXCESS = 0.7  # the share of that by which a defect exceeds its neighbours, some of which noise has raised
 _SOUND = 0.7, 0.95  # the share of the lines, and of the pixels, that is taken to be far from any defect
 _FAINTEST = 0.05  # of the frames' contrast, for frames without noise
 _SHARP = 0.15  # the most that neighbours vary, over a pixel's excess, for it to be sharper than optics allow
@@ -33,6 +34,10 @@ class Suspects(NamedTuple):
     unnatural: Array
     """Which are stuck at one value, or sharper than optics allow, in every frame."""
 
+    def select(self, chosen: Array) -> "Suspects":
+        """Return some of them."""
+        return Suspects(*(part[chosen] for part in self))
+
 
 def find_suspects(burst: Burst, frames: Array) -> tuple[Suspects, Suspects, Suspects]:
     """Return the suspect pixels, rows and columns of a few frames."""
@@ -45,7 +50,17 @@ def find_suspects(burst: Burst, frames: Array) -> tuple[Suspects, Suspects, Susp
     pixels, across, down = (
         Suspects(*map(np.concatenate, zip(*kind, strict=True))) for kind in zip(*strips, strict=True)
     )
-    return pixels, across, down
+    # An upright edge of the scene can pass for a column in one strip, but hardly in most.
+    columns = down.places[:, 1]
+    down = down.select(np.bincount(columns)[columns] >= len(strips) / 2)
+    return _beyond_chance(pixels), _beyond_chance(across), _beyond_chance(down)
+
+
+def _beyond_chance(suspects: Suspects) -> Suspects:
+    """Drop those that detail of the scene may have hit in turn. Real defects are mostly seen in every frame."""
+    count, seen = suspects.seen.shape[1], suspects.seen.sum(axis=1)
+    steady = suspects.unnatural | (seen >= max(count - (count > 4), 3))
+    return suspects if count > 2 and steady.sum() > len(steady) / 2 else suspects.select(steady)
 
 
 def _in_strip(burst: Burst, frames: Array, own: range, first: int, last: int) -> list[Suspects]:
@@ -60,9 +75,9 @@ def _in_strip(burst: Burst, frames: Array, own: range, first: int, last: int) ->
 
     def profile(index: int, axis: int) -> Array:
         lines = np.moveaxis(image(index), axis, 1)
-        chosen = np.linspace(0, len(lines) // pitch - 1, _ALONG).astype(int) * pitch
+        chosen = (2 * np.arange(_ALONG) + 1) * (len(lines) // pitch) // (2 * _ALONG) * pitch
         ordered = np.sort(lines[chosen], axis=0)
-        return np.take_along_axis(ordered, (ordered == ordered).sum(axis=0, keepdims=True) // 2, axis=0)
+        return np.take_along_axis(ordered, np.isfinite(ordered).sum(axis=0, keepdims=True) // 2, axis=0)
 
     pixels = _search(image, len(frames), _RING, pitch, floor)
     rows = _search(cache(lambda index: profile(index, 0)), len(frames), _BESIDE, pitch, floor)
@@ -72,8 +87,7 @@ def _in_strip(burst: Burst, frames: Array, own: range, first: int, last: int) ->
         rows._replace(places=rows.places[:, ::-1] + (first, burst.shape[1] // 2)),
         columns._replace(places=columns.places + np.array([own[len(own) // 2], 0])),
     )
-    inside = [(each.places[:, 0] >= own.start) & (each.places[:, 0] < own.stop) for each in found]
-    return [Suspects(*(part[kept] for part in each)) for each, kept in zip(found, inside, strict=True)]
+    return [each.select((each.places[:, 0] >= own.start) & (each.places[:, 0] < own.stop)) for each in found]
 
 
 def _search(image: Callable[[int], Array], count: int, steps: Array, pitch: int, floor: Array) -> Suspects:
@@ -117,8 +131,20 @@ def _striking(image: Array, pitch: int, floor: Array) -> tuple[Array, Array]:
     sample = np.sort(detail[:, :: detail.shape[1] // 2000 | 1])
     usual = np.minimum(sample, sample[:, int(sample.shape[1] * _SOUND[len(image) > 1]), None]).mean(axis=1)
     least = np.maximum(_STRIKING * usual, floor).astype(detail.dtype)
-    channels, places = np.divmod(np.flatnonzero(detail > least[:, None]), detail.shape[1])
+    flat = np.flatnonzero(detail > least[:, None])
+    # Most are edges, which a glance along the row and the column shows.
+    left, right, up, down = (
+        planes.take(flat) - planes.take(flat + step * pitch, mode="clip")
+        for step in (-1, 1, -planes.shape[2], planes.shape[2])
+    )
+    lone = np.maximum(_beyond(left, right), _beyond(up, down)) > _EXCESS * least.min()
+    channels, places = np.divmod(flat[lone | (len(image) == 1)], detail.shape[1])
     return places * len(planes) + channels, least
+
+
+def _beyond(first: Array, second: Array) -> Array:
+    """Return by how much two differences have the same sign."""
+    return np.asarray(np.maximum(np.minimum(first, second), -np.maximum(first, second)))
 
 
 def _excess(image: Array, places: Array, around: Array, least: Array) -> tuple[Array, Array, Array, Array]:
@@ -136,5 +162,5 @@ def _excess(image: Array, places: Array, around: Array, least: Array) -> tuple[A
     each, last = np.arange(len(places)), np.isfinite(ordered).sum(axis=1) - 1
     low, high = ordered[:, 1], ordered[each, last - 1]
     excess = np.maximum(value - high, low - value)
-    stands_out = (last >= len(around) - 3) & (excess > np.maximum(0.7 * least[channels], 0.5 * (high - low)))
+    stands_out = (last >= len(around) - 3) & (excess > np.maximum(_EXCESS * least[channels], 0.5 * (high - low)))
     return stands_out, value > high, ordered[each, last] - ordered[:, 0] < _SHARP * excess, value
