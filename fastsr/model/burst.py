@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +39,14 @@ class Views(NamedTuple):
         return Views(self.values[chosen], None if self.weights is None else self.weights[chosen])
 
 
+def _density(stack: Stack) -> float:
+    rows, columns = (slice(max(side // 2 - _WINDOW, 0), side // 2 + _WINDOW) for side in stack.shape[1:3])
+    weights = stack.window(0, rows, columns)[1]
+    if weights is None or not (usable := to_module(weights) > 0).any():
+        return 1.0
+    return float(np.median(Blur.gaussian(2.0)(usable[None].astype(np.float32))[0][usable]))
+
+
 @dataclass(frozen=True, eq=False)
 class Burst:
     """Frames with their masks. Windows come out normalised, so that no step depends on units."""
@@ -51,6 +58,8 @@ class Burst:
     mosaic: Array | None
     """The plane that a pixel sees, by the parity of its row and column."""
     dtype: np.dtype[Any]
+    density: float
+    """The share of the pixels around a usable one that are usable. It is near 1 unless masks thin them out."""
     device: str = "cpu"
     """Where windows come out."""
 
@@ -64,7 +73,8 @@ class Burst:
         sample = telling_sample(stack)
         fills, valid = find_fills(sample[0])
         stack = stack.without(Defects(fills=fills), valid)
-        return cls(stack, Levels.of(*(telling_sample(stack) if fills else sample)), stack.full_weight(), mosaic, dtype)
+        levels = Levels.of(*(telling_sample(stack) if fills else sample))
+        return cls(stack, levels, stack.full_weight(), mosaic, dtype, _density(stack))
 
     def without(self, defects: Defects) -> "Burst":
         """Return the burst in which defects are masked, and do not count for the levels."""
@@ -100,15 +110,6 @@ class Burst:
     def has_channels(self) -> bool:
         """Whether the image has an axis for them."""
         return len(self.stack.shape) == 4 or self.mosaic is not None
-
-    @cached_property
-    def density(self) -> float:
-        """The share of the pixels around a usable one that are usable. It is near 1 unless masks thin them out."""
-        rows, columns = (slice(max(side // 2 - _WINDOW, 0), side // 2 + _WINDOW) for side in self.shape)
-        weights = self.stack.window(self.count // 2, rows, columns)[1]
-        if weights is None or not (usable := to_module(weights) > 0).any():
-            return 1.0
-        return float(np.median(Blur.gaussian(2.0)(usable[None].astype(np.float32))[0][usable]))
 
     @property
     def thinned(self) -> bool:

@@ -9,6 +9,7 @@ from fastsr.model.stack import Stack
 
 _SAMPLE = 8000  # pixels on which the levels are measured
 _ALIKE = 0.5  # the difference of neighbours over their sum, about the mean. It is 1 for white noise
+_NOISY = 0.4  # the mean step between neighbours, normalised: 1.1 in white noise, and up to 0.3 in photographs
 _STEEPEST = 8.0  # a pixel over its neighbour, in a star under a PSF of half a pixel
 _BRIGHTEST = 1e4  # normalised; more would leave float32 too few digits for the rest of a thumbnail
 
@@ -40,6 +41,8 @@ class Levels(NamedTuple):
     """With `centre`, those of the channel in whose units the noise and the prior are given."""
     limits: tuple[float, float]
     """The normalised range outside which a value is wild, unless its neighbours share it."""
+    extremes: tuple[float, float]
+    """The range outside which it is wild even then."""
 
     @classmethod
     def of(cls, sample: Array, beside: Array) -> "Levels":
@@ -58,20 +61,24 @@ class Levels(NamedTuple):
         centre = float(centres[np.argmax(scales)])
         unit = float(np.abs((sample - centres) / scales).mean() * 1.25) or abs(centre) or 1.0
         units = unit * scales
-        low, high = np.quantile(sample, (0.02, 0.98), axis=0)
-        low, high = 2 * low - high, 2 * high - low
-        limits = float(np.min((low - centres) / units)) - 1, float(np.max((high - centres) / units)) + 1
-        return cls(centres, units, centre, unit, limits)
+        usual = np.quantile(sample, (0.02, 0.98), axis=0)
+        limits, extremes = (
+            (float(np.min((first - centres) / units)) - 1, float(np.max((last - centres) / units)) + 1)
+            for first, last in (2 * usual - usual[::-1], (low, high))
+        )
+        # If the sample is mostly noise, what the frames show is rarer than any quantile of it, and may be far brighter.
+        noisy = np.mean(steps / units) / len(sample) > _NOISY
+        return cls(centres, units, centre, unit, limits, (-_BRIGHTEST, _BRIGHTEST) if noisy else extremes)
 
     def tame(self, images: Array, weights: Array | None) -> None:
         """Clip the wild pixels of (view, row, col) images, in place. Stars are kept, for they light neighbours."""
-        (low, high), (height, width) = self.limits, images.shape[1:]
-        for sign, limit, extreme in ((1, high, images.max()), (-1, low, images.min())):
-            if sign * (extreme - limit) <= 0:
+        height, width = images.shape[1:]
+        for sign, limit, extreme in zip((-1, 1), self.limits, self.extremes, strict=True):
+            if (images.max() <= limit) if sign > 0 else (images.min() >= limit):
                 continue
             places = np.flatnonzero(images > limit if sign > 0 else images < limit)
             views, rows, columns = places // (height * width), places // width % height, places % width
-            own, around = np.minimum(sign * images[views, rows, columns], _BRIGHTEST), []
+            own, around = np.minimum(sign * images[views, rows, columns], sign * extreme), []
             for down, right in ((-1, 0), (1, 0), (0, -1), (0, 1)):
                 at = views, np.clip(rows + down, 0, height - 1), np.clip(columns + right, 0, width - 1)
                 around.append(

@@ -36,7 +36,7 @@ class Alignment:
     """Normalised. Its shading may be too faint to matter."""
     thumbnail: Views
     """The reference, as a `Pyramid` takes it."""
-    model_settled: bool
+    model_settled: bool = False
     """Whether patches would tell less of the model than the whole frames did: they are thinned, or mostly empty."""
 
 

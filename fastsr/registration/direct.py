@@ -13,15 +13,18 @@ from fastsr.registration import starts
 from fastsr.registration.correlation import agreement, best_shifts
 from fastsr.registration.descent import descend, up_to
 from fastsr.registration.gauss_newton import Equations
-from fastsr.registration.matches import MOST_SOURCES, SURE, judging, unmatched
+from fastsr.registration.matches import SURE, judging, unmatched
 from fastsr.registration.photometry import fit_lighting
 from fastsr.registration.pyramid import Level, Pyramid, coarse
+from fastsr.registration.reference import spread
 
 # The starts in their order, each with the agreement from which it is not tried.
 _FOR_PICTURES = {"coarse": SURE, "still": SURE, "turned": SURE, "points": 0.6, "landmarks": 0.6}
 _FOR_SOURCES = {"fine": 0.8, "points": 0.8, "coarse": 0.6, "turned": 0.5, "landmarks": 0.4}
+_MOSTLY = 0.6  # the share of its sources that a usual frame must show for a doubtful ground to count as noise
 _CLEARLY_BETTER = 0.02  # of agreement
 _ALIASING = 0.06  # frame pixels by which photographs seem to be warped when every other row is masked
+_VOTERS = 100  # frames at most
 _VOTING = 0.15  # how much less than usual a frame may agree and have a say in the model; clouds would ask for bends
 
 
@@ -56,7 +59,7 @@ def _direct(
     found = _best_fit(pyramid, levels, frames, model, fall_back, start)
     if np.median(found[0].scores) < SURE and (sources := pyramid.possible_sources):
         other = _best_fit(pyramid, [levels[0].flattened(sources), *levels[1:]], frames, model, False, start)
-        if np.median(other[0].scores) > MOST_SOURCES and len(other[1]) <= len(found[1]):
+        if np.median(other[0].scores) > _MOSTLY and len(other[1]) <= len(found[1]):
             return other
     return found
 
@@ -132,6 +135,7 @@ def register_parametric(
     ]
     fit = Fit(*map(np.concatenate, zip(*(part[0] for part in parts), strict=True)))
     failures = {frame: reason for _, reasons in parts for frame, reason in reasons.items()}
+    del parts  # with many frames their equations are most of the memory
     good = ~np.isin(others, list(failures))
     matrices[others[good]], lighting[others[good]] = fit.matrices[good], fit.lighting[good]
     scores[others] = np.where(good, np.nan_to_num(fit.scores, nan=1), 0)
@@ -146,7 +150,7 @@ def register_parametric(
 
 
 def _simplest_model(fit: Fit, scores: Array, burst: Burst) -> str:
-    voting = scores >= np.median(scores) - _VOTING
+    voting = spread(np.flatnonzero(scores >= np.median(scores) - _VOTING), _VOTERS)
     # Blurring and aliasing make neighbouring residuals alike, so a parameter must earn more than usual.
     equations = Equations(fit.products[voting], fit.gathered_at[voting], burst.shape)
     return equations.simplest_model(12, _ALIASING * burst.thinned)

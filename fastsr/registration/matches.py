@@ -9,13 +9,13 @@ from fastsr.registration.pyramid import Level, coarse
 
 SURE = 0.75
 """The agreement of pictures that leaves no doubt."""
-MOST_SOURCES = 0.6
+MOST_SOURCES = 0.75
 """The share of the reference's sources that no foreign frame shows."""
 
 _CHANCE = 18.0  # the agreement that a foreign picture can reach by a shift, times the side of the level
 _SIGNIFICANT = 6.5  # deviations; the best of all shifts of a foreign frame has about 4.5
 _BENT = 10.0  # deviations; the best of all homographies has up to 9, and a picture with less is a pixel out of place
-_LEAD = 1.6  # how many times the best other shift a weak match must be
+_LEAD, _BENT_LEAD = 1.6, 2.2  # how many times the best other shift a weak match must be, and one that is bent
 
 
 def judging(levels: list[Level]) -> Level:
@@ -35,7 +35,9 @@ def unmatched(levels: list[Level], matrices: Array, scores: Array, shape: Shape)
     least = _BENT if finest.marks is None else _SIGNIFICANT
     for level in [judge] if judge is finest else [judge, finest]:
         deviations, lead = significance(level.select(weak), matrices[weak])
-        left = (deviations < needed) | (~fair & ((deviations < least) | (lead < _LEAD)))
+        left = (deviations < needed) | (
+            ~fair & ((deviations < least) | (lead < np.where(needed < _SIGNIFICANT, _LEAD, _BENT_LEAD)))
+        )
         if not len(weak := weak[left]):
             break
         needed, fair = needed[left], fair[left]
