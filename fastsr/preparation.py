@@ -1,4 +1,4 @@
-"""The first stage: checking all that the user gave, before any work is done."""
+"""The first stage: checking all that the user gave, and then masking what is no part of the scene."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from dense import rms
+from dense import motion_error, rms
 
 import fastsr
 
@@ -32,3 +32,20 @@ def test_a_named_frame_is_never_swapped(burst):
 def test_a_black_frame_of_a_video_comes_out_black(burst):
     images = list(fastsr.super_resolve_video([*burst.frames[:2], np.zeros((64, 80)), *burst.frames[2:4]], 2, window=5))
     assert [np.abs(image).max() < 1e-3 for image in images] == [False, False, True, False, False]
+
+
+def test_frames_that_drift_far_are_registered_through_their_neighbours():
+    shifts = fastsr.Motion.from_shifts(np.outer(np.arange(8), (0.3, 8.3)))
+    burst = fastsr.simulate(fastsr.scenes.dead_leaves((380, 420)), 2, motion=shifts.matrices, margin=130)
+    motion = fastsr.register(burst.frames, "translation", registration="direct")
+    assert not motion.failures
+    assert np.abs(motion.matrices - burst.matrices).max() < 0.1
+
+
+def test_a_first_frame_of_another_season_misplaces_no_other(burst):
+    frames = burst.frames.copy()
+    frames[0] = 0.4 * frames[0] + 0.6 * fastsr.scenes.dead_leaves((64, 80), rng=4)
+    motion = fastsr.register(frames, reference=0, refine=False)
+    found, true = (np.linalg.inv(each[1]) @ each[1:] for each in (motion.matrices, burst.matrices))
+    assert not motion.failures
+    assert motion_error(found, true, (64, 80)).max() < 0.1

@@ -26,6 +26,8 @@ class Feature(NamedTuple):
         frames = (bursts.burst(side, colour=True) if self.kind == "colour" else bursts.burst(side)).frames
         if self.kind == "masked":
             return np.where(np.random.default_rng(0).random(frames.shape) < 0.05, np.float32("nan"), frames)
+        if self.kind == "hot":
+            return frames + np.float32(1000) * (np.random.default_rng(0).random(frames.shape[1:]) < 0.003)
         return frames
 
     def call(self, frames: bursts.Array) -> object:
@@ -56,6 +58,7 @@ FEATURES = {
     "colour": Feature({}, "colour"),
     "bayer": Feature({"bayer": "RGGB"}, "bayer"),
     "masks": Feature({}, "masked"),
+    "hot pixels": Feature({}, "hot"),
     "tiles": Feature({"tile": 256}),
     "uncertainty": Feature({"uncertainty": True}),
     "video out": Feature({"window": _WINDOW}, "video"),

@@ -207,5 +207,5 @@ class Burst:
             return Views(sums, None)
         # The mean is lopsided at the rim of a gap, but not under a mask that thins the pixels evenly.
         medians = [np.median(each[each > _THINNEST]) if each.max() > _THINNEST else 1 for each in totals]
-        usual = np.array(medians, np.float32)
+        usual = np.array([each if each < _THINNED else 1 for each in medians], np.float32)
         return Views(sums / np.maximum(totals, 1e-3), np.clip(2 * totals[:, 0] / usual[:, None, None] - 1, 0, 1) ** 2)

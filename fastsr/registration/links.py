@@ -10,13 +10,18 @@ from fastsr.model.motion import Motion
 from fastsr.model.motion.models import GENERATORS, anchored
 from fastsr.registration.correlation import significance
 from fastsr.registration.direct import Registered, register_parametric
+from fastsr.registration.matches import SURE
 from fastsr.registration.photometry import anchored_lighting
 from fastsr.registration.pyramid import Pyramid
-from fastsr.registration.reference import structure
+from fastsr.registration.reference import spread, structure
 from fastsr.registration.selection import clearest
 
 _RELATED = 3.0  # deviations of correlation with the reference at a place that is known, so no search inflates them
-_POOR, _BETTER = 0.5, 0.2  # the usual agreement with a poor reference, and how much more another frame must have
+_BETTER, _PROBES = (
+    0.2,
+    3,
+)  # how much more frames must agree with another than with the reference, and how many are asked
+_GOOD = 0.5  # the agreement of frames that show the same thing
 _FOREIGN = 0.3  # the agreement below which a frame's brightness cannot be carried over to another
 _WEAK = 0.4  # the share of the usual agreement below which such a frame is left out
 _MAJORITY = 2  # how many times as many frames must show something else for the first frame to be left out
@@ -33,7 +38,7 @@ def with_the_majority(pyramid: Pyramid, frames: Array, model: str, method: str |
     if len(strangers) < _MAJORITY * friends:
         return pyramid, found
     rival = Pyramid.of(burst, clearest(burst, strangers), pyramid.memory)
-    group = strangers[register_parametric(rival, strangers, model, method).scores[strangers] >= _POOR]
+    group = strangers[register_parametric(rival, strangers, model, method).scores[strangers] >= _GOOD]
     if len(group) < _MAJORITY * friends or structure(rival.references[0]) == 0:
         return pyramid, found
     pyramid = Pyramid.of(burst, int(group[0]), pyramid.memory)
@@ -79,12 +84,14 @@ def _against_the_clearest(pyramid: Pyramid, frames: Array, found: Registered, mo
     """Register anew if the frames agree much better with another one. A poor reference then misplaces only itself."""
     burst, reference = pyramid.burst, pyramid.reference
     others = frames[frames != reference]
-    if len(others) < 2 or (usual := np.median(found.scores[others])) >= _POOR or not found.scores[others].any():
+    if len(others) < 2 or np.median(found.scores[others]) >= SURE or not found.scores[others].any():
         return None
-    hub = clearest(burst, others)
-    again = register_parametric(Pyramid.of(burst, hub, pyramid.memory), frames, model, "direct")
-    motion, lighting, scores = without_the_weak(again, others)
-    if reference in motion.failures or np.median(scores[others[others != hub]]) < usual + _BETTER:
+    hub = Pyramid.of(burst, clearest(burst, others), pyramid.memory)
+    few = spread(others[others != hub.reference], _PROBES)
+    if np.median(register_parametric(hub, few, model, "direct").scores[few] - found.scores[few]) < _BETTER:
+        return None
+    motion, lighting, _ = without_the_weak(register_parametric(hub, frames, model, "direct"), others)
+    if reference in motion.failures:
         return None
     matrices = anchored(motion.matrices, np.array([reference]), motion.model, burst.shape)
     outside = frames[_overlaps(matrices[frames], burst.shape) <= _LEAST_OVERLAP].tolist()
