@@ -43,6 +43,8 @@ class Levels(NamedTuple):
     """The normalised range outside which a value is wild, unless its neighbours share it."""
     extremes: tuple[float, float]
     """The range outside which it is wild even then."""
+    noisy: bool
+    """Whether most pixels show only noise."""
 
     @classmethod
     def of(cls, sample: Array, beside: Array) -> "Levels":
@@ -67,8 +69,8 @@ class Levels(NamedTuple):
             for first, last in (2 * usual - usual[::-1], (low, high))
         )
         # If the sample is mostly noise, what the frames show is rarer than any quantile of it, and may be far brighter.
-        noisy = np.mean(steps / units) / len(sample) > _NOISY
-        return cls(centres, units, centre, unit, limits, (-_BRIGHTEST, _BRIGHTEST) if noisy else extremes)
+        noisy = bool(np.mean(steps / units) / len(sample) > _NOISY)
+        return cls(centres, units, centre, unit, limits, (-_BRIGHTEST, _BRIGHTEST) if noisy else extremes, noisy)
 
     def tame(self, images: Array, weights: Array | None) -> None:
         """Clip the wild pixels of (view, row, col) images, in place. Stars are kept, for they light neighbours."""

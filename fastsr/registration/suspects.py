@@ -21,6 +21,7 @@ _FAINTEST = 0.05  # of the frames' contrast, for frames without noise
 _SHARP = 0.15  # the most that neighbours vary, over a pixel's excess, for it to be sharper than optics allow
 _ALONG = 15  # pixels of a row or column whose median stands for it
 _MISSED = 1 / 3  # the share of the frames in which the scene may hide a defect
+_BAND = 96  # rows in the middle of a large photograph that tell whether to search all its pixels
 _SEARCHED = 3  # frames that are searched at most; the others only confirm
 
 
@@ -41,10 +42,13 @@ class Suspects(NamedTuple):
 
 def find_suspects(burst: Burst, frames: Array) -> tuple[Suspects, Suspects, Suspects]:
     """Return the suspect pixels, rows and columns of a few frames."""
-    (height, width), reach = burst.shape, 3 * burst.pitch
-    rows = max(STRIP // len(frames) // width, 16 * reach)
+    height, width = burst.shape
+    rows, band = max(STRIP // len(frames) // width, _BAND), range((height - _BAND) // 2, (height + _BAND) // 2)
+    # A large photograph outweighs a few bad pixels, and the robust loss drops them. If there are many, a band has some.
+    large = height > 3 * _BAND and not burst.levels.noisy
+    with_pixels = not large or bool(len(_in_strip(burst, frames, band, with_pixels=True)[0].places))
     strips = [
-        _in_strip(burst, frames, range(top, min(top + rows, height)), max(top - reach, 0), top + rows + reach)
+        _in_strip(burst, frames, range(top, min(top + rows, height)), with_pixels=with_pixels)
         for top in range(0, height, rows)
     ]
     pixels, across, down = (
@@ -63,9 +67,10 @@ def _beyond_chance(suspects: Suspects) -> Suspects:
     return suspects if count > 2 and steady.sum() > len(steady) / 2 else suspects.select(steady)
 
 
-def _in_strip(burst: Burst, frames: Array, own: range, first: int, last: int) -> list[Suspects]:
-    """Search the rows `own`, reading those from `first` to `last`. Frames are read only while suspects remain."""
+def _in_strip(burst: Burst, frames: Array, own: range, *, with_pixels: bool) -> list[Suspects]:
+    """Search some rows for bad lines, and if asked for bad pixels. Frames are read only while suspects remain."""
     pitch, floor = burst.pitch, _FAINTEST * burst.levels.units
+    first, last = max(own.start - 3 * pitch, 0), own.stop + 3 * pitch
 
     @cache
     def image(index: int) -> Array:
@@ -76,10 +81,11 @@ def _in_strip(burst: Burst, frames: Array, own: range, first: int, last: int) ->
     def profile(index: int, axis: int) -> Array:
         lines = np.moveaxis(image(index), axis, 1)
         chosen = (2 * np.arange(_ALONG) + 1) * (len(lines) // pitch) // (2 * _ALONG) * pitch
-        ordered = np.sort(lines[chosen], axis=0)
+        ordered = np.sort(lines[chosen].astype(np.result_type(lines.dtype, np.float32)), axis=0)  # floats sort faster
         return np.take_along_axis(ordered, np.isfinite(ordered).sum(axis=0, keepdims=True) // 2, axis=0)
 
-    pixels = _search(image, len(frames), _RING, pitch, floor)
+    none = Suspects(np.zeros((0, 2), int), np.zeros((0, len(frames)), bool), np.zeros(0, bool))
+    pixels = _search(image, len(frames), _RING, pitch, floor) if with_pixels else none
     rows = _search(cache(lambda index: profile(index, 0)), len(frames), _BESIDE, pitch, floor)
     columns = _search(cache(lambda index: profile(index, 1)), len(frames), _BESIDE, pitch, floor)
     found = (
