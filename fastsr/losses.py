@@ -1,6 +1,7 @@
 """How much a sample's disagreement with the image costs."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,8 +16,11 @@ __all__ = ["L1", "NAMED", "Loss", "Robust", "Squared"]
 class Loss:
     """The base of the losses. Each is minimised as a sequence of weighted least-squares problems."""
 
-    def limits(self, protected: bool) -> tuple[float, float, float, float]:
-        """Return SPIKE, ENERGY, BIAS and ROUNDING of `fastsr.kernels.weights`; the reference is `protected`."""
+    rounds: ClassVar[int] = 1
+    """How many of those it usually takes."""
+
+    def limits(self) -> tuple[float, float, float, float]:
+        """Return SPIKE, ENERGY, BIAS and ROUNDING of `fastsr.kernels.weights`."""
         return np.inf, np.inf, np.inf, 0.0
 
 
@@ -37,10 +41,12 @@ class L1(Loss):
 
     smoothing: float = 0.5
 
+    rounds: ClassVar[int] = 5
+
     def __post_init__(self) -> None:
         require_positive(self, "smoothing", most=MOST_RATIO)
 
-    def limits(self, protected: bool) -> tuple[float, float, float, float]:  # noqa: D102
+    def limits(self) -> tuple[float, float, float, float]:  # noqa: D102
         return np.inf, np.inf, np.inf, self.smoothing
 
 
@@ -56,12 +62,14 @@ class Robust(Loss):
 
     tolerance: float = 1.0
 
+    rounds: ClassVar[int] = 2
+
     def __post_init__(self) -> None:
         require_positive(self, "tolerance", most=MOST_RATIO)
 
-    def limits(self, protected: bool) -> tuple[float, float, float, float]:  # noqa: D102
-        square, region = self.tolerance**2, np.inf if protected else self.tolerance**2
-        return _SPIKE * square, _ENERGY * region, _BIAS * region, 0.0
+    def limits(self) -> tuple[float, float, float, float]:  # noqa: D102
+        square = self.tolerance**2
+        return _SPIKE * square, _ENERGY * square, _BIAS * square, 0.0
 
 
 NAMED: dict[str, type[Loss]] = {"robust": Robust, "squared": Squared, "l1": L1}

@@ -12,9 +12,9 @@ from fastsr.model.camera import Camera
 from fastsr.model.fold import Fold
 from fastsr.model.vectors import dot
 from fastsr.priors import Markov
-from fastsr.psf import PSF
+from fastsr.psf import PSF, unsmeared
 from fastsr.solve.estimate import Estimate
-from fastsr.solve.interpolation import first_image
+from fastsr.solve.interpolation import first_image, interpolated, sharpened
 from fastsr.solve.objective import Objective
 from fastsr.solve.weights import empty_folds, weigh
 from fastsr.solvers import ConjugateGradient, Solver
@@ -58,7 +58,9 @@ class Validation:
         return estimate, objective, held
 
     def _error(self, folds: list[Fold], image: Array) -> float:
-        fit = sum(dot(image, fold.normal(image)) - 2 * dot(image, fold.right_side()) for fold in folds)
+        precisions = self.estimate.camera.noise.precisions(self.estimate.burst.channels).astype(image.dtype)
+        weighted = image * precisions[:, None, None]
+        fit = sum(dot(weighted, fold.normal(image)) - 2 * dot(weighted, fold.right_side()) for fold in folds)
         return float(max(fit + self.constant, 0) / max(self.samples, 1e-9) + 1e-12)
 
     def errors(self, prior: Markov, psfs: tuple[PSF, ...], solver: Solver) -> list[float]:
@@ -74,7 +76,8 @@ class Validation:
         estimate, objective, held = self._objective(prior, psfs)
         basis, solver = estimate.basis, ConjugateGradient(maxiter=self.steps, rtol=0, line_tolerance=0.3)
         variable = minimize(objective.problem(), basis.variable(self.start), solver).x
-        return Trial(prior, psfs, self._error(held, basis.mixed(variable)), basis.image(variable), estimate.blurs[0])
+        blur = unsmeared(psfs[estimate.camera.frames[0]]).blur(estimate.scale, estimate.burst.dtype)
+        return Trial(prior, psfs, self._error(held, basis.mixed(variable)), basis.image(variable), blur)
 
     def warmed(self, prior: Markov, psfs: tuple[PSF, ...], steps: int) -> "Validation":
         """Return the validation whose trials take so many steps, from where as many with some settings lead."""
@@ -85,10 +88,8 @@ class Validation:
         """Return the held frames' mean squared error when one frame is interpolated to predict them."""
         camera, region, dtype = self.estimate.camera, self.estimate.region, self.estimate.burst.dtype
         frames = self.kept[:1] if camera.reference is None else np.array([camera.reference])
-        bilinear = first_image(region, camera, frames)
-        # Undoing the blur of bilinear interpolation makes it about as good as bicubic.
-        sharpened = 2 * bilinear - Blur.gaussian(region.grid.scale.prod() / 6, dtype)(bilinear)
-        return self._error([replace(fold, blur=Blur.gaussian(0, dtype)) for fold in self.held], sharpened)
+        interpolation = sharpened(interpolated(region, camera, frames), float(region.grid.scale.prod()) / 6)
+        return self._error([replace(fold, blur=Blur.gaussian(0, dtype)) for fold in self.held], interpolation)
 
 
 def hold_out(estimate: Estimate, loss: Loss) -> Validation:

@@ -12,12 +12,11 @@ from fastsr.losses import Loss, Robust
 from fastsr.model.fold import Fold
 from fastsr.model.sampler import Sampler
 from fastsr.solve.estimate import Estimate
-from fastsr.solve.reference import towards_reference
 from fastsr.solve.region import Batch
+from fastsr.solve.residuals import slack_of
 
-# In frame pixels, the SLACK and LENIENCE of `fastsr.kernels.weights`: against an interpolation, and afterwards.
-_INTERPOLATED, _LENIENCE = (0.35, 5.0), 0.1
-_FLOW_ERROR = 0.01
+_FLOW_ERROR = 0.01  # frame pixels
+_PROTECTION = 8.0  # the reference's residuals are added to the start in a smoothed form, which leaves some of them
 
 
 class Weighed(NamedTuple):
@@ -41,34 +40,37 @@ class DataTerm(NamedTuple):
 def _table(estimate: Estimate, loss: Loss) -> Array:
     """Return each frame's parameters for `fastsr.kernels.weights`."""
     camera, noise, pixel = estimate.camera, estimate.camera.noise, np.sqrt(estimate.scale.prod())
-    table = np.empty((estimate.burst.count, kernels.ROUNDING + 1), estimate.burst.dtype)
+    table = np.zeros((estimate.burst.count, kernels.COLUMNS), estimate.burst.dtype)
     table[:, :2], table[:, kernels.VARIANCE] = camera.lighting.table, noise.sigmas**2
-    slack, lenience = _INTERPOLATED if estimate.interpolated else (noise.misalignment, _LENIENCE)
-    flow_error = _FLOW_ERROR if camera.motion.dense and isinstance(loss, Robust) else 0
-    displacements = slack * pixel, lenience * pixel, flow_error * pixel
-    table[:, kernels.SLOPE :] = noise.slope, noise.level, *displacements, *loss.limits(protected=False)
+    table[:, kernels.SLOPE], table[:, kernels.LEVEL] = noise.slope, noise.level
+    table[:, kernels.SLACK] = pixel * slack_of(estimate)
+    table[:, kernels.SHARE] = 1 if noise.shares is None else noise.shares
+    table[:, kernels.FLOW_ERROR] = pixel * _FLOW_ERROR * (camera.motion.dense and isinstance(loss, Robust))
+    table[:, kernels.SPIKE : kernels.ROUNDING + 1] = loss.limits()
+    table[:, kernels.TAILS : kernels.CORRELATION + 1] = noise.tails, noise.scatter, noise.correlation
     if camera.reference is not None:
-        table[camera.reference, kernels.FLOW_ERROR :] = 0, *loss.limits(protected=True)
+        table[camera.reference, [kernels.FLOW_ERROR, kernels.PROTECTION]] = 0, _PROTECTION
     return table
 
 
 def weigh(estimate: Estimate, loss: Loss) -> Iterator[Weighed]:
-    """Yield each batch with the weights that it deserves against an estimate.
-
-    Under a robust loss the image is first corrected towards the reference, which so wins even against all others.
-    """
+    """Yield each batch with the weights that it deserves against an estimate."""
     image, table, unit = estimate.image(), _table(estimate, loss), estimate.camera.sigma**2
-    scenes = [blur(image) for blur in estimate.blurs]
-    change = towards_reference(estimate, loss, denoised=False, scenes=scenes)
-    for group, scene in enumerate(scenes):
-        if change is not None:
-            scene += change
+    precisions, verdict = (
+        estimate.camera.noise.precisions(estimate.burst.channels).astype(image.dtype),
+        estimate.verdict,
+    )
+    said = image[0, :0] if verdict is None else verdict.values
+    cells = (np.zeros(4) if verdict is None else np.r_[verdict.cells.zoom, verdict.cells.shift]).astype(image.dtype)
+    for group, blur in enumerate(estimate.blurs):
+        scene = blur(image)
         for batch, sampler in estimate.passes(estimate.groups[group].frames):
             values, masks = batch.views
             weights = estimate.burst.module.empty(sampler.shape, values.dtype)
             sums = np.empty(sampler.shape[0] * sampler.shape[1])
-            arguments = scene, sampler.geometry, values, weights[:0] if masks is None else masks, table[batch.frames]
-            parallel.run(kernels.weigh, len(sums), values.size * 20, *arguments, unit, weights, sums)
+            samples = scene, sampler.geometry, values, weights[:0] if masks is None else masks
+            settings = table[batch.frames], precisions, said, cells, unit
+            parallel.run(kernels.weigh, len(sums), values.size * 20, *samples, *settings, weights, sums)
             yield Weighed(group, batch, sampler, weights, sums.reshape(len(weights), -1).sum(axis=1) * unit)
 
 

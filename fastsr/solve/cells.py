@@ -1,0 +1,80 @@
+"""Coarse grids on a region, on which frames are compared with each other."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastsr.core.arrays import Array, Shape
+from fastsr.core.grid import affine
+from fastsr.model.motion import Motion
+from fastsr.model.sampler import Sampler, enlarged
+from fastsr.solve.region import Batch, Region
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Points a whole number of output pixels apart, which are the same in every tile."""
+
+    region: Region
+    shape: Shape
+    zoom: Array
+    """Cells to a pixel of the region's image, in (row, col)."""
+    shift: Array
+    """The cell at its first pixel."""
+
+    @classmethod
+    def of(cls, region: Region, pitch: int) -> "Cells":
+        """Return cells of at least `pitch` frame pixels."""
+        pixels = np.ceil(pitch * region.grid.scale - 0.05)
+        shift = (region.corners[0] - region.margin) % pixels / pixels
+        rows, columns = (np.array(region.shape) / pixels + shift).astype(int).tolist()
+        return cls(region, (rows + 2, columns + 2), 1 / pixels, shift)
+
+    def sampler(self, batch: Batch, motion: Motion, tops: Array | int = 0, mosaic: Array | None = None) -> Sampler:
+        """Return where the views of a batch fall on the cells, or on copies of them that start at the rows `tops`."""
+        region, (_, _, *view_shape) = self.region, batch.views.values.shape
+        shifts = self.shift + np.outer(np.broadcast_to(tops, len(batch.frames)), (1, 0))
+        return Sampler(
+            motion,
+            (view_shape[0], view_shape[1]),
+            (int(np.max(tops)) + self.shape[0], self.shape[1]),
+            affine(self.zoom, shifts) @ region.placements[batch.patches],
+            frames=batch.frames,
+            origins=batch.origins,
+            step=batch.step,
+            bounds=region.bounds[batch.patches] * np.repeat(self.zoom, 2) + np.repeat(shifts, 2, axis=1),
+            mosaic=mosaic,
+        )
+
+    def sums(self, batch: Batch, motion: Motion, values: Array, mosaic: Array | None = None) -> Array:
+        """Share (view, channel, row, col) values among the cells around them, as (plane, frame, row, col)."""
+        region, (rows, columns) = self.region, self.shape
+        frames, numbers = np.unique(batch.frames, return_inverse=True)
+        sampler = self.sampler(batch, motion, numbers * rows, mosaic)  # one fold serves all frames
+        sums: Array = region.burst.module.zeros((values.shape[1] * sampler.planes, *sampler.image_shape), values.dtype)
+        sampler.fold(np.ascontiguousarray(values), sums)
+        return sums.reshape(len(sums), len(frames), rows, columns)
+
+    def enlarged(self, planes: Array) -> Array:
+        """Interpolate (plane, row, col) values at each pixel of the region's image."""
+        return enlarged(planes, self.region.shape, self.zoom, self.shift)
+
+
+def spread_in_time(frames: Array, count: int) -> Array:
+    """Return up to `count` of some frames, evenly spaced, so that a passing thing is in few of them."""
+    count = min(count, len(frames))
+    return frames[len(frames) * (2 * np.arange(count) + 1) // (2 * count)]
+
+
+def quantile(layers: list[Array], share: float) -> Array:
+    """Return at each place the quantile of a few arrays, or the next lower of their values. NaN does not count."""
+    ordered: list[Array] = []
+    for layer in layers:  # an insertion sort, in which NaN goes last
+        for place, smaller in enumerate(ordered):
+            ordered[place], layer = np.fmin(smaller, layer), np.maximum(smaller, layer)
+        ordered.append(layer)
+    found = ordered[0]
+    for count in range(2, len(ordered) + 1):
+        if (rank := int(share * (count - 1))) > int(share * (count - 2)):
+            found = np.where(np.isnan(ordered[count - 1]), found, ordered[rank])
+    return found
