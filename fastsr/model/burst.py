@@ -20,7 +20,6 @@ from fastsr.model.stack import STRIP, Stack
 MOSAICS = {"RGGB": [[0, 1], [1, 2]], "BGGR": [[2, 1], [1, 0]], "GRBG": [[1, 0], [2, 1]], "GBRG": [[1, 2], [0, 1]]}
 
 _HEAVIEST = 30.0  # the most that a mask counts, in full weights; a few heavier samples would stall the solver
-_WINDOW = 128  # pixels on each side of the centre in which the density is measured
 _THINNED = 0.75  # the density below which a burst is thinned
 _THINNEST = 0.05  # the share of the pixels around a place below which it counts as a gap
 
@@ -39,14 +38,6 @@ class Views(NamedTuple):
         return Views(self.values[chosen], None if self.weights is None else self.weights[chosen])
 
 
-def _density(stack: Stack) -> float:
-    rows, columns = (slice(max(side // 2 - _WINDOW, 0), side // 2 + _WINDOW) for side in stack.shape[1:3])
-    weights = stack.window(0, rows, columns)[1]
-    if weights is None or not (usable := to_module(weights) > 0).any():
-        return 1.0
-    return float(np.median(Blur.gaussian(2.0)(usable[None].astype(np.float32))[0][usable]))
-
-
 @dataclass(frozen=True, eq=False)
 class Burst:
     """Frames with their masks. Windows come out normalised, so that no step depends on units."""
@@ -59,7 +50,7 @@ class Burst:
     """The plane that a pixel sees, by the parity of its row and column."""
     dtype: np.dtype[Any]
     density: float
-    """The share of the pixels around a usable one that are usable. It is near 1 unless masks thin them out."""
+    """That of the `Sample` which gave the levels."""
     device: str = "cpu"
     """Where windows come out."""
 
@@ -71,15 +62,15 @@ class Burst:
             raise ValueError("Bayer frames are a mosaic of shape (frame, row, col), without channels")
         mosaic = None if bayer is None else np.array(choose(MOSAICS, bayer, "bayer"))
         sample = telling_sample(stack)
-        fills, valid = find_fills(sample[0])
+        fills, valid = find_fills(sample.values)
         stack = stack.without(Defects(fills=fills), valid)
-        levels = Levels.of(*(telling_sample(stack) if fills else sample))
-        return cls(stack, levels, stack.full_weight(), mosaic, dtype, _density(stack))
+        sample = telling_sample(stack) if fills else sample
+        return cls(stack, Levels.of(sample), stack.full_weight(), mosaic, dtype, sample.density)
 
     def without(self, defects: Defects) -> "Burst":
         """Return the burst in which defects are masked, and do not count for the levels."""
         stack = self.stack.without(defects, self.stack.valid)
-        return replace(self, stack=stack, levels=Levels.of(*telling_sample(stack)))
+        return replace(self, stack=stack, levels=Levels.of(telling_sample(stack)))
 
     @property
     def count(self) -> int:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsr.core.arrays import Array
-from fastsr.model.stack import Stack
+from fastsr.model.stack import Sample, Stack
 
 _SAMPLE = 8000  # pixels on which the levels are measured
 _ALIKE = 0.5  # the difference of neighbours over their sum, about the mean. It is 1 for white noise
@@ -14,12 +14,12 @@ _STEEPEST = 8.0  # a pixel over its neighbour, in a star under a PSF of half a p
 _BRIGHTEST = 1e4  # normalised; more would leave float32 too few digits for the rest of a thumbnail
 
 
-def telling_sample(stack: Stack) -> tuple[Array, Array]:
+def telling_sample(stack: Stack) -> Sample:
     """Return a sample of an early frame whose neighbouring pixels are alike, or else of a frame of usual contrast."""
     samples, frame, count = [], 0, stack.shape[0]
     while frame < count:
         if (found := stack.sample(frame, _SAMPLE)) is not None:
-            here, there = (each - each.mean(axis=0) for each in found)
+            here, there = (each - each.mean(axis=0) for each in found[:2])
             if np.abs(here - there).sum() < _ALIKE * np.abs(here + there).sum():
                 return found
             samples.append((np.abs(here).mean(), found))
@@ -47,8 +47,9 @@ class Levels(NamedTuple):
     """Whether most pixels show only noise."""
 
     @classmethod
-    def of(cls, sample: Array, beside: Array) -> "Levels":
+    def of(cls, found: Sample) -> "Levels":
         """Measure the levels on a `telling_sample`."""
+        sample, beside, _ = found
         channels = sample.shape[1]
         # A few wild pixels must not set the levels.
         low, high = np.quantile(sample, (0.002, 0.998), axis=0)

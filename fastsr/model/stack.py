@@ -3,20 +3,40 @@
 import mmap
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from fastsr.core.arrays import Array
 from fastsr.core.devices import module_of, on_device, to_module
 from fastsr.core.limits import excess
+from fastsr.model.blur import Blur
 from fastsr.model.defects import Defects
 
 STRIP = 1 << 22
 """How many pixels of a frame are read at once, where all of it is needed."""
 
 _GOLDEN = (5**0.5 - 1) / 2
+_WINDOW = 128  # pixels on each side of the centre in which the density is measured
 _WEIGHED_FRAMES = 7  # whose masks tell what a full weight is
+
+
+class Sample(NamedTuple):
+    """Usable (pixel, channel) values of a frame, and those on their left."""
+
+    values: Array
+    beside: Array
+    density: float
+    """The share of the pixels around a usable one that are usable. It is near 1 unless masks thin them out."""
+
+
+def _density(weights: Array | None) -> float:
+    if weights is None:
+        return 1.0
+    rows, columns = (slice(max(side // 2 - _WINDOW, 0), side // 2 + _WINDOW) for side in weights.shape)
+    if not (usable := to_module(weights[rows, columns]) > 0).any():
+        return 1.0
+    return float(np.median(Blur.gaussian(2.0)(usable[None].astype(np.float32))[0][usable]))
 
 
 class _Listed:
@@ -133,8 +153,8 @@ class Stack:
         for top in sorted(range(0, height, rows), key=lambda top: abs(2 * top + rows - height)):
             yield self.window(frame, slice(top, top + rows))
 
-    def sample(self, frame: int, count: int) -> tuple[Array, Array] | None:
-        """Return about `count` usable (pixel, channel) values of a frame and those on their left, if it has any."""
+    def sample(self, frame: int, count: int) -> Sample | None:
+        """Return about `count` usable pixels of a frame, if it has any."""
         for values, weights in self._strips(frame):
             module, columns = module_of(values), values.shape[1]
             if weights is None or weights.any():
@@ -145,7 +165,7 @@ class Stack:
                 left = right - (right > 0)
                 left = left if weights is None else np.where(weights[rows, left] > 0, left, right)
                 here, there = (to_module(values[rows, each]).astype(float) for each in (right, left))
-                return here, there
+                return Sample(here, there, _density(weights))
         return None
 
     def full_weight(self) -> float:

@@ -10,6 +10,7 @@ from fastsr.core.arrays import Array
 from fastsr.core.devices import to_module
 from fastsr.model.blur import Blur
 from fastsr.model.burst import Burst
+from fastsr.model.levels import Levels
 from fastsr.model.stack import STRIP
 
 _RING = np.array([(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right])
@@ -69,7 +70,7 @@ def _beyond_chance(suspects: Suspects) -> Suspects:
 
 def _in_strip(burst: Burst, frames: Array, own: range, *, with_pixels: bool) -> list[Suspects]:
     """Search some rows for bad lines, and if asked for bad pixels. Frames are read only while suspects remain."""
-    pitch, floor = burst.pitch, _FAINTEST * burst.levels.units
+    pitch, levels = burst.pitch, burst.levels
     first, last = max(own.start - 3 * pitch, 0), own.stop + 3 * pitch
 
     @cache
@@ -85,9 +86,9 @@ def _in_strip(burst: Burst, frames: Array, own: range, *, with_pixels: bool) -> 
         return np.take_along_axis(ordered, np.isfinite(ordered).sum(axis=0, keepdims=True) // 2, axis=0)
 
     none = Suspects(np.zeros((0, 2), int), np.zeros((0, len(frames)), bool), np.zeros(0, bool))
-    pixels = _search(image, len(frames), _RING, pitch, floor) if with_pixels else none
-    rows = _search(cache(lambda index: profile(index, 0)), len(frames), _BESIDE, pitch, floor)
-    columns = _search(cache(lambda index: profile(index, 1)), len(frames), _BESIDE, pitch, floor)
+    pixels = _search(image, len(frames), _RING, pitch, levels) if with_pixels else none
+    rows = _search(cache(lambda index: profile(index, 0)), len(frames), _BESIDE, pitch, levels)
+    columns = _search(cache(lambda index: profile(index, 1)), len(frames), _BESIDE, pitch, levels)
     found = (
         pixels._replace(places=pixels.places + np.array([first, 0])),
         rows._replace(places=rows.places[:, ::-1] + (first, burst.shape[1] // 2)),
@@ -96,12 +97,12 @@ def _in_strip(burst: Burst, frames: Array, own: range, *, with_pixels: bool) -> 
     return [each.select((each.places[:, 0] >= own.start) & (each.places[:, 0] < own.stop)) for each in found]
 
 
-def _search(image: Callable[[int], Array], count: int, steps: Array, pitch: int, floor: Array) -> Suspects:
+def _search(image: Callable[[int], Array], count: int, steps: Array, pitch: int, levels: Levels) -> Suspects:
     """Return the places that stand out from those some `steps` away in most of `count` (row, col, channel) images."""
     order = np.roll(np.arange(count), -(count // 2)).tolist()  # the first frame is the likeliest to be blank
     parts, known, around = [], np.zeros(0, int), steps * pitch
     for source in order[:_SEARCHED]:
-        flat, least = _striking(image(source), pitch, floor)
+        flat, least = _striking(image(source), pitch, levels)
         flat = np.setdiff1d(flat, known, assume_unique=True)
         places = np.column_stack(np.unravel_index(flat, image(source).shape))
         excess, bright, sharp, value = _excess(image(source), places, around, least)
@@ -122,21 +123,23 @@ def _search(image: Callable[[int], Array], count: int, steps: Array, pitch: int,
     return Suspects(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _striking(image: Array, pitch: int, floor: Array) -> tuple[Array, Array]:
+def _striking(image: Array, pitch: int, levels: Levels) -> tuple[Array, Array]:
     """Return the flat indices at which the finest detail of an image is striking, and each channel's threshold."""
-    planes = np.ascontiguousarray(np.moveaxis(image, 2, 0), np.result_type(image.dtype, np.float32))
+    exact = np.result_type(image.dtype, np.float32)
+    planes = np.moveaxis((image - levels.centres.astype(exact)) / levels.units.astype(exact), 2, 0)
+    planes = np.ascontiguousarray(planes, np.float32)
     taps = np.zeros(2 * pitch + 1)
     taps[::pitch] = 1 / 3
     if image.dtype.kind == "f" and (missing := np.isnan(planes)).any():
-        blur, planes = Blur([(taps, taps)], planes.dtype), np.where(missing, 0, planes)
+        blur, planes = Blur([(taps, taps)]), np.where(missing, 0, planes)
         detail = np.where(missing, 0, blur(planes) / (blur((~missing).astype(planes.dtype)) + 1e-9) - planes)
     else:
-        detail = Blur([(taps, taps)], planes.dtype)(planes)
+        detail = Blur([(taps, taps)])(planes)
         detail -= planes
     detail = np.abs(detail, out=detail).reshape(len(planes), -1)
     sample = np.sort(detail[:, :: detail.shape[1] // 2000 | 1])
     usual = np.minimum(sample, sample[:, int(sample.shape[1] * _SOUND[len(image) > 1]), None]).mean(axis=1)
-    least = np.maximum(_STRIKING * usual, floor).astype(detail.dtype)
+    least = np.maximum(_STRIKING * usual, _FAINTEST).astype(detail.dtype)
     flat = np.flatnonzero(detail > least[:, None])
     # Most are edges, which a glance along the row and the column shows.
     left, right, up, down = (
@@ -145,7 +148,7 @@ def _striking(image: Array, pitch: int, floor: Array) -> tuple[Array, Array]:
     )
     lone = np.maximum(_beyond(left, right), _beyond(up, down)) > _EXCESS * least.min()
     channels, places = np.divmod(flat[lone | (len(image) == 1)], detail.shape[1])
-    return places * len(planes) + channels, least
+    return places * len(planes) + channels, least * levels.units
 
 
 def _beyond(first: Array, second: Array) -> Array:

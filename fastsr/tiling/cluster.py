@@ -32,7 +32,7 @@ def _on_host(stage: Stage[..., Value], burst: Burst, *arguments: Any) -> Value:
 
 def _sees_frames(burst: Burst) -> bool:
     """Return whether this machine reads what the client did. Zarr takes chunks that it cannot find for zeros."""
-    return bool(np.allclose(Levels.of(*telling_sample(burst.stack)).centres, burst.levels.centres, rtol=1e-6, atol=0))
+    return bool(np.allclose(Levels.of(telling_sample(burst.stack)).centres, burst.levels.centres, rtol=1e-6, atol=0))
 
 
 def _sees_token(pickled: bytes, pixel: Box, token: Array) -> bool:
