@@ -3,19 +3,40 @@
 import mmap
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from fastsr.core.arrays import Array
 from fastsr.core.devices import module_of, on_device, to_module
 from fastsr.core.limits import excess
+from fastsr.model.blur import Blur
+from fastsr.model.defects import Defects
 
 STRIP = 1 << 22
 """How many pixels of a frame are read at once, where all of it is needed."""
 
 _GOLDEN = (5**0.5 - 1) / 2
+_WINDOW = 128  # pixels on each side of the centre in which the density is measured
 _WEIGHED_FRAMES = 7  # whose masks tell what a full weight is
+
+
+class Sample(NamedTuple):
+    """Usable (pixel, channel) values of a frame, and those on their left."""
+
+    values: Array
+    beside: Array
+    density: float
+    """The share of the pixels around a usable one that are usable. It is near 1 unless masks thin them out."""
+
+
+def _density(weights: Array | None) -> float:
+    if weights is None:
+        return 1.0
+    rows, columns = (slice(max(side // 2 - _WINDOW, 0), side // 2 + _WINDOW) for side in weights.shape)
+    if not (usable := to_module(weights[rows, columns]) > 0).any():
+        return 1.0
+    return float(np.median(Blur.gaussian(2.0)(usable[None].astype(np.float32))[0][usable]))
 
 
 class _Listed:
@@ -74,6 +95,13 @@ class Stack:
         if self.masks is not None and tuple(self.masks.shape) not in (shape[:3], shape[1:3]):
             raise ValueError(f"masks must have shape {shape[:3]} or {shape[1:3]}, not {tuple(self.masks.shape)}")
         self.on_device = any(map(on_device, self._arrays()))
+        self.defects, self.valid = Defects(), (-np.inf, np.inf)
+
+    def without(self, defects: Defects, valid: tuple[float, float]) -> "Stack":
+        """Return the stack in which defects, and values outside an open range, are masked."""
+        stack = object.__new__(Stack)
+        stack.__dict__ = self.__dict__ | {"defects": defects, "valid": valid}
+        return stack
 
     def _arrays(self) -> list[Any]:
         return self.frames.frames if isinstance(self.frames, _Listed) else [self.frames]
@@ -95,7 +123,7 @@ class Stack:
         self.__dict__ = state | ({"frames": np.memmap(*state["frames"])} if isinstance(state["frames"], tuple) else {})
 
     def window(self, frame: int, rows: slice, columns: slice = slice(None)) -> tuple[Array, Array | None]:
-        """Return a (row, col, channel) window where it is stored, and its weights, which are zero at NaN and inf."""
+        """Return a (row, col, channel) window where it is stored, and its weights, which are zero without data."""
         window, weights = self.frames[frame, rows, columns], None
         module = module_of(window)
         values = module.atleast_3d(module.asarray(window))
@@ -104,10 +132,19 @@ class Stack:
             if weights.dtype.kind != "b" and not (np.isfinite(weights) & (weights >= 0)).all():
                 raise ValueError(f"masks must be finite and not negative, but that of frame {frame} is not")
         usable = ~np.atleast_3d(np.ma.getmaskarray(window)) if np.ma.is_masked(window) else None
-        if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
-            usable = finite if usable is None else usable & finite
+        low, high = self.valid
+        if (values.dtype.kind == "f" or self.defects.fills) and not low < float(values.min()) <= float(
+            values.max()
+        ) < high:
+            valid = (values > np.float64(low)) & (values < np.float64(high))
+            usable = valid if usable is None else usable & valid
+        corner = rows.indices(self.shape[1])[0], columns.indices(self.shape[2])[0]
+        if (sound := self.defects.sound(corner, values.shape[:2])) is not None:
+            sound = to_module(sound[..., None], module)
+            usable = sound if usable is None else usable & sound
         if usable is not None:
-            weights = cast(Array, usable.all(axis=2) * (1 if weights is None else weights))
+            whole = usable[..., 0] if usable.shape[2] == 1 else cast(Array, usable.all(axis=2))
+            weights = whole if weights is None else whole * weights
         return values, weights
 
     def _strips(self, frame: int) -> Iterator[tuple[Array, Array | None]]:
@@ -116,8 +153,8 @@ class Stack:
         for top in sorted(range(0, height, rows), key=lambda top: abs(2 * top + rows - height)):
             yield self.window(frame, slice(top, top + rows))
 
-    def sample(self, frame: int, count: int) -> tuple[Array, Array] | None:
-        """Return about `count` usable (pixel, channel) values of a frame and those on their left, if it has any."""
+    def sample(self, frame: int, count: int) -> Sample | None:
+        """Return about `count` usable pixels of a frame, if it has any."""
         for values, weights in self._strips(frame):
             module, columns = module_of(values), values.shape[1]
             if weights is None or weights.any():
@@ -128,7 +165,7 @@ class Stack:
                 left = right - (right > 0)
                 left = left if weights is None else np.where(weights[rows, left] > 0, left, right)
                 here, there = (to_module(values[rows, each]).astype(float) for each in (right, left))
-                return here, there
+                return Sample(here, there, _density(weights))
         return None
 
     def full_weight(self) -> float:

@@ -4,20 +4,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsr.core.arrays import Array, Shape
-from fastsr.core.grid import affine, corners, transform
+from fastsr.core.arrays import Array
+from fastsr.core.grid import corners, transform
 from fastsr.model.burst import Burst
 from fastsr.model.motion import Motion
-from fastsr.model.motion.models import GENERATORS, centring, nearest_in_frame, plausible
+from fastsr.model.motion.models import nearest_in_frame
+from fastsr.registration import starts
 from fastsr.registration.correlation import agreement, best_shifts
-from fastsr.registration.gauss_newton import Equations, gather
-from fastsr.registration.photometry import fit_lighting, relit
-from fastsr.registration.pyramid import Level, Pyramid
+from fastsr.registration.descent import descend, up_to
+from fastsr.registration.gauss_newton import Equations
+from fastsr.registration.matches import SURE, judging, unmatched
+from fastsr.registration.photometry import fit_lighting
+from fastsr.registration.pyramid import Level, Pyramid, coarse
+from fastsr.registration.reference import spread
 
-_SURE = 0.75  # the agreement above which no other start is tried
-_CHANCE = 18.0
-_TURNS = (-5, 5, -10, 10)  # degrees
-_STEPS = 12
+# The starts in their order, each with the agreement from which it is not tried.
+_FOR_PICTURES = {"coarse": SURE, "still": SURE, "turned": SURE, "points": 0.6, "landmarks": 0.6}
+_FOR_SOURCES = {"fine": 0.8, "points": 0.8, "coarse": 0.6, "turned": 0.5, "landmarks": 0.4}
+_MOSTLY = 0.6  # the share of its sources that a usual frame must show for a doubtful ground to count as noise
+_CLEARLY_BETTER = 0.02  # of agreement
+_ALIASING = 0.06  # frame pixels by which photographs seem to be warped when every other row is masked
+_VOTERS = 100  # frames at most
+_VOTING = 0.15  # how much less than usual a frame may agree and have a say in the model; clouds would ask for bends
 
 
 class Fit(NamedTuple):
@@ -31,123 +39,94 @@ class Fit(NamedTuple):
     scores: Array
 
 
-def _up_to(model: str, most: str) -> str:
-    return min(model, most, key=list(GENERATORS).index)
+class Registered(NamedTuple):
+    """The registration of a burst."""
 
-
-def _descend(levels: list[Level], matrices: Array, model: str, shape: Shape) -> Fit:
-    """Take Gauss-Newton steps from the coarsest level to the finest."""
-    camera = np.tile((1.0, 0.0, 1.0, 1.0), (len(matrices), 1))
-    stages = [
-        (levels[-1], _up_to(model, "similarity")),
-        *((level, _up_to(model, "affine")) for level in levels[-2:0:-1]),
-    ]
-    points, products, gathered_at = corners(shape), np.zeros((len(matrices), 11, 11)), matrices.copy()
-    matrices = matrices.copy()
-    for level, stage_model in [*stages, (levels[0], model)]:
-        moving = np.arange(len(matrices))
-        enough = 0.02 if level is levels[0] and stage_model == model else 0.1
-        for _ in range(_STEPS):
-            sampler = level.sampler(Motion(matrices[moving]))
-            views = (level if len(moving) == len(matrices) else level.select(moving)).seen(sampler)
-            products[moving], gathered_at[moving] = (
-                gather(level.scene, sampler, views, camera[moving], shape),
-                matrices[moving],
-            )
-            equations = Equations(products[moving], gathered_at[moving], shape)
-            stepped, lighting, _ = equations.solve(stage_model)
-            sound = plausible(stepped, shape)
-            distance = np.abs(transform(stepped, points) - transform(matrices[moving], points)).max(axis=(1, 2))
-            matrices[moving[sound]] = stepped[sound]
-            camera[moving, :2] = relit(camera[moving, :2], lighting)
-            camera[moving, 2] = 4 * np.sqrt(equations.variances) + 1e-4
-            if not len(moving := moving[sound & (distance > enough * level.step)]):
-                break
-    return Fit(matrices, camera[:, :2], products, gathered_at, agreement(_coarse(levels, 72), matrices))
-
-
-def _coarse(levels: list[Level], side: int) -> Level:
-    """Return the finest level with no more pixels than a square of the given side."""
-    return next((level for level in levels if np.prod(level.shape) <= side**2), levels[-1])
-
-
-def _landmark_starts(pyramid: Pyramid, frames: Array, model: str) -> tuple[Array, dict[int, str]]:
-    """Return each frame's motion by landmarks, and for those that have none the identity and the reason."""
-    from fastsr.registration import landmarks
-
-    def found(frame: int) -> landmarks.Landmarks:
-        blur = 1.0 if step == 1 and pyramid.burst.mosaic is not None else 0.5 * np.sqrt(step**2 - 1)
-        values, weights = pyramid.burst.thumbnails(np.array([frame]), step, blur)
-        return landmarks.detect(values[0, 0], None if weights is None else weights[0] > 0.5)
-
-    step = int(np.ceil(np.sqrt(np.prod(pyramid.burst.shape) / 500_000)))
-    assert pyramid.reference is not None
-    reference, matrices, reasons = found(pyramid.reference), np.tile(np.eye(3), (len(frames), 1, 1)), {}
-    for index, frame in enumerate(frames.tolist()):
-        try:
-            matrices[index] = affine(step) @ landmarks.match(found(frame), reference, model) @ affine(1 / step)
-        except landmarks.LandmarkError as error:
-            reasons[frame] = str(error)
-    return matrices, reasons
+    motion: Motion
+    lighting: Array
+    """The (K, 2) gains and offsets."""
+    scores: Array
+    """Each frame's `agreement` with the reference; 0 if it was not registered, and 1 if it was not judged."""
 
 
 def _direct(
     pyramid: Pyramid, frames: Array, model: str, fall_back: bool, start: Array | None
 ) -> tuple[Fit, dict[int, str]]:
-    """Register from `start` or the best shift; where that agrees poorly, try other starts and keep the best."""
-    levels, shape = pyramid.levels(frames), pyramid.burst.shape
-    best = _descend(
-        levels, best_shifts(_coarse(levels, 56), np.eye(3)) if start is None else start[frames], model, shape
-    )
-    centred = centring(shape)
-    reasons: dict[int, str] = {}
-    turns = () if model == "translation" else np.radians(_TURNS)
-    turned = [
-        np.linalg.inv(centred) @ [[np.cos(a), -np.sin(a), 0], [np.sin(a), np.cos(a), 0], [0, 0, 1]] @ centred
-        for a in turns
-    ]
-    for attempt in ["still", "turned", "landmarks"][: 2 + fall_back]:
-        if not len(poor := np.flatnonzero(best.scores < (0.5 if attempt == "landmarks" else _SURE))):
-            break
-        some = [level.select(poor) for level in levels]
+    """Register frames as pictures, or by their sources if they have little else in common."""
+    levels = pyramid.levels(frames)
+    if sources := pyramid.sources:
+        return _best_fit(pyramid, [levels[0].flattened(sources), *levels[1:]], frames, model, fall_back, start)
+    found = _best_fit(pyramid, levels, frames, model, fall_back, start)
+    if np.median(found[0].scores) < SURE and (sources := pyramid.possible_sources):
+        other = _best_fit(pyramid, [levels[0].flattened(sources), *levels[1:]], frames, model, False, start)
+        if np.median(other[0].scores) > _MOSTLY and len(other[1]) <= len(found[1]):
+            return other
+    return found
+
+
+def _best_fit(
+    pyramid: Pyramid, levels: list[Level], frames: Array, model: str, fall_back: bool, start: Array | None
+) -> tuple[Fit, dict[int, str]]:
+    """Register from one start after another while the frames agree poorly, and keep the best of each."""
+    shape, count, sources = pyramid.burst.shape, len(frames), levels[0].marks is not None
+    attempts = _FOR_SOURCES if sources else _FOR_PICTURES
+    still, reasons = np.tile(np.eye(3), (count, 1, 1)), dict[int, str]()
+    best = Fit(still.copy(), np.ones((count, 2)), np.zeros((count, 11, 11)), still.copy(), np.full(count, -np.inf))
+    for attempt, enough in (({} if start is None else {"given": 1.0}) | attempts).items():
+        poor = np.flatnonzero(best.scores < enough)
+        if not len(poor) or (attempt == "landmarks" and not fall_back):
+            continue
+        some = levels if len(poor) == count else [level.select(poor) for level in levels]
         if attempt == "landmarks":
-            matrices, reasons = _landmark_starts(pyramid, frames[poor], _up_to(model, "affine"))
+            matrices, reasons = starts.by_landmarks(pyramid, frames[poor], up_to(model, "affine"))
+        elif attempt == "points":
+            matrices = starts.by_points(pyramid, some[0])
+            if not (matched := np.isfinite(matrices[:, 0, 0])).any():
+                continue
+            poor, matrices, some = poor[matched], matrices[matched], [some[0].select(matched)]
         elif attempt == "turned":
-            shifted = np.array([best_shifts(_coarse(some, 72), each) for each in [np.eye(3), *turned]])
-            scores = np.array([agreement(_coarse(some, 72), each) for each in shifted])
-            matrices = shifted[scores.argmax(axis=0), np.arange(len(poor))]
+            matrices = starts.by_turning(coarse(some, 72), shape, turning=model != "translation")
+        elif attempt in ("coarse", "fine"):
+            matrices = best_shifts(coarse(some, 56) if attempt == "coarse" else some[0], np.eye(3))
         else:
-            matrices = np.tile(np.eye(3), (len(poor), 1, 1))
-        fit = _descend(some, matrices, model, shape)
-        better = fit.scores > best.scores[poor] + 0.02
-        for kept, new in zip(best, fit, strict=True):
+            matrices = start[frames] if start is not None and attempt == "given" else still[poor]
+        fine = attempt in ("fine", "points") or (sources and attempt == "given")
+        fit = descend(some[:1] if fine else some, matrices, model, shape)
+        scores = agreement(judging(levels).select(poor), fit[0])
+        better = ~(scores <= best.scores[poor] + _CLEARLY_BETTER)
+        for kept, new in zip(best, (*fit, scores), strict=True):
             kept[poor[better]] = new[better]
-    # The fewer the pixels, the better a foreign frame can be made to agree.
-    doubtful = np.clip(_CHANCE / np.sqrt(np.prod(_coarse(levels, 72).shape)), 0.27, 0.55)
-    failed = frames[best.scores < doubtful].tolist()
+    if len(failed := unmatched(levels, best.matrices, best.scores, shape)) and not sources:
+        # What little a cloudy or noisy frame has in common with the reference may still hold a shift.
+        finest = levels[0].select(failed)
+        fit = descend([finest], best_shifts(finest, np.eye(3)), "translation", shape)
+        for kept, new in zip(best, fit, strict=False):
+            kept[failed] = new
+        failed = failed[unmatched([finest], fit[0], np.zeros(len(failed)), shape)]
     hints = {frame: f", and by landmarks: {reason}" for frame, reason in reasons.items()}
-    return best, {frame: f"it does not match the reference{hints.get(frame, '')}" for frame in failed}
+    return best, {frame: f"it does not match the reference{hints.get(frame, '')}" for frame in frames[failed].tolist()}
 
 
 def _by_landmarks(pyramid: Pyramid, frames: Array, model: str) -> tuple[Fit, dict[int, str]]:
     """Take the motion from landmarks alone, and the lighting from the pixels."""
-    matrices, reasons = _landmark_starts(pyramid, frames, model)
+    matrices, reasons = starts.by_landmarks(pyramid, frames, model)
     lighting, products = fit_lighting(pyramid.levels(frames)[0], Motion(matrices), pyramid.burst.shape)
     return Fit(matrices, lighting, products, matrices, np.ones(len(frames))), reasons
 
 
 def register_parametric(
     pyramid: Pyramid, frames: Array, model: str, method: str | None, start: Array | None = None
-) -> tuple[Motion, Array]:
-    """Return the motion and the (K, 2) gain and offset of a burst, of which only `frames` are looked at.
+) -> Registered:
+    """Register a burst, of which only `frames` are looked at.
 
     `model` may be ``"auto"``. `method` is ``"direct"``, ``"landmarks"``, or None for one and then the other.
     """
     burst: Burst = pyramid.burst
     matrices, lighting = np.tile(np.eye(3), (burst.count, 1, 1)), np.tile((1.0, 0.0), (burst.count, 1))
     others, richest = frames[frames != pyramid.reference], "homography" if model == "auto" else model
+    scores = np.ones(burst.count)
     if not len(others):
-        return Motion(matrices, model="translation" if model == "auto" else model), lighting
+        return Registered(Motion(matrices, model="translation" if model == "auto" else model), lighting, scores)
     parts = [
         _by_landmarks(pyramid, batch, richest)
         if method == "landmarks"
@@ -156,12 +135,34 @@ def register_parametric(
     ]
     fit = Fit(*map(np.concatenate, zip(*(part[0] for part in parts), strict=True)))
     failures = {frame: reason for _, reasons in parts for frame, reason in reasons.items()}
+    del parts  # with many frames their equations are most of the memory
     good = ~np.isin(others, list(failures))
     matrices[others[good]], lighting[others[good]] = fit.matrices[good], fit.lighting[good]
+    scores[others] = np.where(good, np.nan_to_num(fit.scores, nan=1), 0)
     if model == "auto":
-        equations = Equations(fit.products[good], fit.gathered_at[good], burst.shape)
-        # Blurring and aliasing make neighbouring residuals alike, so a parameter must earn more than usual.
-        model = equations.simplest_model(12) if good.any() else "translation"
-        simple = nearest_in_frame(matrices, model, burst.shape) if method == "landmarks" else None
-        matrices[others[good]] = equations.solve(model)[0] if simple is None else simple[others[good]]
-    return Motion(matrices, model=model, failures=failures), lighting
+        fit = Fit(*(part[good] for part in fit))
+        model = _simplest_model(fit, scores[others[good]], burst) if good.any() else "translation"
+        if method == "landmarks":
+            matrices = nearest_in_frame(matrices, model, burst.shape)
+        elif good.any():
+            matrices[others[good]] = _simplified(pyramid, others[good], fit, model)
+    return Registered(Motion(matrices, model=model, failures=failures), lighting, scores)
+
+
+def _simplest_model(fit: Fit, scores: Array, burst: Burst) -> str:
+    voting = spread(np.flatnonzero(scores >= np.median(scores) - _VOTING), _VOTERS)
+    # Blurring and aliasing make neighbouring residuals alike, so a parameter must earn more than usual.
+    equations = Equations(fit.products[voting], fit.gathered_at[voting], burst.shape)
+    return equations.simplest_model(12, _ALIASING * burst.thinned)
+
+
+def _simplified(pyramid: Pyramid, frames: Array, fit: Fit, model: str) -> Array:
+    """Return the matrices of a simpler model: by one step or, where the richer one had strayed, by a new descent."""
+    shape, points = pyramid.burst.shape, corners(pyramid.burst.shape)
+    matrices = Equations(fit.products, fit.gathered_at, shape).solve(model)[0]
+    strayed = (
+        np.abs(transform(matrices, points) - transform(fit.matrices, points)).max(axis=(1, 2)) > 2 * pyramid.factor
+    )
+    for batch in pyramid.batches(np.flatnonzero(strayed & (pyramid.sources is None))):
+        matrices[batch] = descend(pyramid.levels(frames[batch])[:2], matrices[batch], model, shape)[0]
+    return matrices
