@@ -22,15 +22,13 @@ _SMOOTHING = 1.0  # frame pixels squared
 _POOLING = 1.0  # samples squared: the variance of the window over which the steepness is taken
 _PASSED = 0.7  # of the noise's variance: three standard deviations of what the smoothing passes, squared
 _SLACKS = 0.5, 0.1, 0.02  # frame pixels of displacement that the fit tolerates at edges, in each of its passes
-_LIKELY = np.array(
-    [1, 1, 1, 0.3, 10, 1, 1]
-)  # the changes of C, gain, offset and shift that are assumed before any data
+# The changes of C, gain, offset and shift that are assumed before any data.
+_LIKELY = np.array([1, 1, 1, 0.3, 10, 1, 1])
 _SIGNIFICANT = 3.0  # standard errors
 _WIDEST = 9.0  # frame pixels squared; the frames' detail is gone long before
 _MOST_GROUPS = 4  # each costs a fold, and a product in every step
-_ALIKE = (
-    0.1  # frame pixels squared by which the blurs of a group may differ: a tenth of the contrast at 4 pixels a wave
-)
+_ALIKE = 0.1  # frame pixels squared between the blurs of a group: a tenth of the contrast at 4 pixels a wave
+_EXPLAINED = 0.5  # times what the fit leaves of a frame: a blur must account for a third of its difference
 _FAINT = 0.3  # of the noise: a difference of blur that does less to the smoothed frames is not worth a group
 _WAVES = 1.2 * np.array([[1, 0], [0, 1], [0.5**0.5, 0.5**0.5], [0.5**0.5, -(0.5**0.5)]])  # radians a frame pixel
 _PIXEL = 1 / 12  # frame pixels squared: no blur is narrower than the pixel's
@@ -49,7 +47,7 @@ def _filters(dtype: np.dtype[np.floating], mosaic: bool) -> list[Blur]:
 def fit_exposures(estimate: Estimate, scene: Array, batch: Batch) -> Array:
     """Return, for each frame of a batch, the change of C's yy, yx and xx, of its gain and of its offset.
 
-    The sixth number is the change of C that would make as much difference as the noise does.
+    The sixth number is the change of C below which another blur makes too little difference to be believed.
     """
     camera, frames = estimate.camera, np.unique(batch.frames)
     values, masks = batch.views.below(camera.ceiling)
@@ -77,13 +75,20 @@ def fit_exposures(estimate: Estimate, scene: Array, batch: Batch) -> Array:
         edges.shape
     )
     sigmas = camera.noise.sigmas[frames]
-    changes = _robust_fit(terms, counts, (sigmas[:, None] ** 2).astype(seen.dtype) * _PASSED, edges)[:, :5]
-    bending = np.sqrt(np.vecdot(counts, np.square(bends[0] + bends[2])) / (counts.sum(axis=1) + 1))
-    return np.column_stack([changes, sigmas / (bending + 1e-9)])
+    changes, left = _robust_fit(terms, counts, (sigmas[:, None] ** 2).astype(seen.dtype) * _PASSED, edges)
+    bending = np.abs(bends[0] + bends[2])
+    power = np.vecdot(counts * bending, bending) + 1e-18
+    noisy = _FAINT * sigmas * np.sqrt(counts.sum(axis=1) / power)
+    # Shadows that move and fields that ripen change the fine contrast too, but leave much that no blur explains.
+    unexplained = np.vecdot(counts * bending, np.abs(left)) / power
+    return np.column_stack([changes[:, :5], np.maximum(noisy, unexplained)])
 
 
-def _robust_fit(terms: Array, counts: Array, noise: Array, edges: Array) -> Array:
-    """Fit the last of (frame, term, sample) by the others. Changes of C that chance explains are dropped."""
+def _robust_fit(terms: Array, counts: Array, noise: Array, edges: Array) -> tuple[Array, Array]:
+    """Fit the last of (frame, term, sample) by the others, and return what is left too.
+
+    Changes of C that chance explains are dropped.
+    """
     left = terms[:, -1]
     for slack in _SLACKS:
         tolerances = noise + edges * slack**2
@@ -97,7 +102,7 @@ def _robust_fit(terms: Array, counts: Array, noise: Array, edges: Array) -> Arra
         left = terms[:, -1] - np.einsum("ft,ftn->fn", changes.astype(terms.dtype), terms[:, :-1])
     errors = np.sqrt(np.abs(np.diagonal(inverses, axis1=1, axis2=2)) * variances[:, None])
     changes[(np.abs(changes) < _SIGNIFICANT * errors)[:, :3].all(axis=1), :3] = 0
-    return np.asarray(changes)
+    return changes, left
 
 
 def relit_by(camera: Camera, changes: Array) -> Lighting:
@@ -120,8 +125,10 @@ def smeared_by(camera: Camera, changes: Array, scale: Array, *, given: bool) -> 
     A PSF that was `given` is that of the usual frame. Otherwise it is that of the sharpest.
     """
     base, smears = unsmeared(camera.psfs[0]), smears_of(camera) + changes[:, :3]
+    usual = np.median(smears, axis=0)
+    smears = np.where(np.abs(smears - usual).max(axis=1, keepdims=True) > _EXPLAINED * changes[:, 5:], smears, usual)
     # Bilinear sampling itself blurs by up to a quarter of an output pixel squared, depending on a frame's shift.
-    labels = _clusters(smears, max(_ALIKE + 0.125 / scale.prod(), _FAINT * float(np.median(changes[:, 5]))))
+    labels = _clusters(smears, max(_ALIKE + 0.125 / scale.prod(), float(np.median(changes[:, 5]))))
     centres = np.array([np.median(smears[labels == label], axis=0) for label in range(labels.max() + 1)])
     traces = (centres[:, 0] + centres[:, 2])[labels]
     anchor = labels[np.argsort(traces)[(len(traces) - 1) // 2 if given else 0]]

@@ -14,6 +14,7 @@ from fastsr.solve.residuals import residuals_of
 
 _SAMPLES = 40_000  # that are kept, of all frames together
 _MOSTLY = 0.8  # the share of the samples beyond which those that are left would be too few
+_LEVEL = 0.25  # of the noise: under it, one pixel in a thousand is as close to four others
 _FEW = 5000  # pixels of a frame, up to which all are looked at
 
 
@@ -51,7 +52,7 @@ def _sampled(estimate: Estimate, scene: Array, batch: Batch, most: int) -> list[
     found, some = residuals_of(estimate, scene, sparse), sparse.views.values
     # Clipped pixels have no noise to measure, nor have those that compression flattened alike in every frame,
     usable = (found.usable > 0) & (some > some.min()) & (some < some.max())
-    usable &= ~_in_a_plateau(values, step, estimate.burst.pitch)
+    usable &= ~_in_a_plateau(values, step, estimate.burst.pitch, _LEVEL * estimate.camera.sigma)
     if estimate.verdict is not None:  # nor do those that show a change of the scene
         cells, verdict = estimate.verdict
         changing = cells.sampler(sparse, estimate.camera.motion).sample(verdict[None]) < -0.5
@@ -73,10 +74,10 @@ def _sampled(estimate: Estimate, scene: Array, batch: Batch, most: int) -> list[
     return list(map(by_frame, (residuals, means, found.levels, found.steepness / scales**2, some)))
 
 
-def _in_a_plateau(values: Array, step: int, pitch: int) -> Array:
+def _in_a_plateau(values: Array, step: int, pitch: int, tolerance: float) -> Array:
     """Return which of every `step`-th pixel equal the like ones above, below and beside them."""
     padded = np.pad(values, [(0, 0), (0, 0), (pitch, pitch), (pitch, pitch)], "edge")
     (rows, columns), some = values.shape[2:], values[..., ::step, ::step]
     corners = (0, pitch), (2 * pitch, pitch), (pitch, 0), (pitch, 2 * pitch)
     neighbours = (padded[..., top : top + rows : step, left : left + columns : step] for top, left in corners)
-    return np.asarray(np.all([neighbour == some for neighbour in neighbours], axis=0))
+    return np.asarray(np.all([np.abs(neighbour - some) < tolerance for neighbour in neighbours], axis=0))
