@@ -93,7 +93,7 @@ def test_what_was_chosen_repeats_the_run(colour_burst, options, kept):
     frames = dense.mosaic(colour_burst.frames, kept["bayer"]) if "bayer" in kept else colour_burst.frames
     first = super_resolve(frames, 2, **options, **kept)
     again = super_resolve(frames, 2, motion=first.motion, lighting=first.lighting, **first.settings, **kept)
-    assert_allclose(again.image, first.image, atol=0.01)
+    assert_allclose(again.image, first.image, atol=0.02)  # the settings are rounded on their way out and in
     assert_array_equal(again.motion.matrices, first.motion.matrices)
     assert_allclose(again.lighting.offsets, first.lighting.offsets, atol=1e-9)
     assert (again.settings["psf"], again.settings["prior"]) == (first.settings["psf"], first.settings["prior"])

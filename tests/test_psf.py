@@ -91,5 +91,9 @@ def test_a_measured_asymmetric_kernel_is_undone(burst):
 def test_a_psf_for_each_frame_beats_one_for_all(burst):
     sigmas, frames = np.resize([0.4, 0.8], 10), burst.frames.copy()
     frames[1::2] = fastsr.simulate(fastsr.scenes.dead_leaves((144, 176)), 2, 10, psf=0.8, margin=8).frames[1::2]
-    each, one = (fastsr.super_resolve(frames, 2, psf=psf, loss="squared").image for psf in (sigmas, 0.4))
+    each, one = (fastsr.super_resolve(frames, 2, psf=psf, noise=2, loss="squared").image for psf in (sigmas, 0.4))
     assert gain(each, burst) > gain(one, burst) + 1
+    measured = fastsr.super_resolve(frames, 2)
+    assert gain(measured.image, burst) > gain(each, burst) - 0.5
+    widths = np.array([psf.width(np.full(2, 2.0)) for psf in measured.settings["psf"]])
+    assert widths[1::2] ** 2 - widths[::2] ** 2 == pytest.approx(0.8**2 - 0.4**2, abs=0.15)

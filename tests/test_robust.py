@@ -47,16 +47,16 @@ def test_a_moving_object_stays_where_the_reference_has_it(burst, speed, motion):
 
     shots = [fastsr.simulate(scene(k), 2, motion=burst.matrices[k : k + 1], margin=8, rng=k) for k in range(10)]
     moving = replace(shots[0], frames=np.concatenate([shot.frames for shot in shots]))
-    image = restore(moving.frames, motion=motion).image
+    image = restore(moving.frames, motion=motion, reference=0).image
     assert gain(image, moving, part=np.s_[48:80, 32:64]) > -0.3
     assert gain(image, moving, part=np.s_[48:80, 64:]) > 0
     assert gain(image, moving, part=np.s_[:40]) > 2
 
 
-def test_the_reference_wins_where_all_other_frames_agree_on_something_else(burst):
+def test_a_named_reference_wins_where_all_other_frames_agree_on_something_else(burst):
     frames = burst.frames.copy()
     frames[1:, 20:44, 28:52] = 250
-    assert gain(restore(frames).image, burst, part=np.s_[44:84, 60:100]) > -0.3
+    assert gain(restore(frames, reference=0).image, burst, part=np.s_[44:84, 60:100]) > -0.3
 
 
 @pytest.mark.parametrize(("loss", "slack"), [("robust", 0.7), ("l1", 1.5)])  # under L1 they still pull a little

@@ -55,8 +55,9 @@ def test_tiles_give_the_whole_solve(burst, colour_burst, options):
     assert tiled.tiles >= 4
     assert whole.tiles == 1
     # These tiles choose their own steps, and so differ a little at strong edges.
-    own = options.get("solver", "steepest") != "steepest"
-    assert_seamless(tiled.image, whole.image, 3 if own else 1.5)
+    # Stochastic descent also ends wherever its last batch leaves it.
+    solver = options.get("solver", "steepest")
+    assert_seamless(tiled.image, whole.image, {"steepest": 1.5, "stochastic": 6}.get(solver, 3))
 
 
 def test_colour_masks_outliers_and_a_start_across_the_seams(colour_burst):

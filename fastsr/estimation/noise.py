@@ -77,12 +77,15 @@ def _ratios(sizes: Array, chosen: Array, floor: float) -> Array:
     return np.asarray(np.maximum(ratios - np.clip(ratios, -chance, chance), _QUIETEST))
 
 
-def measure_noise(misfit: Misfit, inflation: float, floor: float) -> tuple[Noise, ModelError]:
-    """Return the noise of the used frames and the model's error. A fit absorbs part of the noise: `inflation` times."""
+def measure_noise(misfit: Misfit, inflation: float, floor: float, guess: float) -> tuple[Noise, ModelError]:
+    """Return the noise of the used frames and the model's error.
+
+    A fit absorbs part of the noise: `inflation` times. The `guess` stands if the residuals say nothing.
+    """
     sizes, count = np.abs(misfit.residuals) * (_MEDIAN_TO_SIGMA * inflation), len(misfit.residuals)
     usable, levels, steepness = np.isfinite(sizes), misfit.levels, misfit.steepness
     if usable.sum() < 20:
-        return Noise(np.full(count, floor)), ModelError()
+        return Noise(np.full(count, guess)), ModelError()
     flat = usable & (steepness <= _quantile(steepness[usable], 0.5))
     channels = _channels(sizes, flat, floor)
     if channels is not None:
@@ -93,9 +96,8 @@ def measure_noise(misfit: Misfit, inflation: float, floor: float) -> tuple[Noise
     noisy, blurred = _ratios(sizes, flat, floor), _ratios(sizes, edges, floor)
     ratios = np.where(blurred > 0, np.maximum(noisy, 2 * blurred - noisy), noisy)
     sound = (ratios <= max(0.4, np.median(ratios)))[:, None, None] & (ratios > _QUIETEST)[:, None, None]
-    usable, flat, edges = usable & sound, flat & sound, edges & sound
-    if not (flat.any() and edges.any()):
-        return Noise(np.full(count, floor)), ModelError()
+    # The sound frames may see only a part of the scene.
+    usable, flat, edges = (each & sound if (each & sound).any() else each for each in (usable, flat, edges))
 
     middle, sigma = _quantile(levels[flat], 0.5), max(_quantile(sizes[flat], 0.5), floor)
     slope = _slope(sizes[usable], levels[usable] - middle, steepness[usable], sigma)

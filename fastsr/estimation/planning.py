@@ -7,7 +7,7 @@ import numpy as np
 
 from fastsr.estimation.measurement import Measurement
 from fastsr.estimation.settings import Settings, choose_settings
-from fastsr.losses import L1, Robust
+from fastsr.losses import L1, Robust, Squared
 from fastsr.model.burst import Burst
 from fastsr.priors import HuberBlend, Learned
 from fastsr.request import Request
@@ -33,7 +33,8 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
         colours=statistics.colours,
         detail=statistics.clean_detail(camera.sigma),
         prior=settings.prior,
-        loss=request.loss,
+        # One frame has no others to be outvoted by.
+        loss=Squared() if len(camera.frames) == 1 and isinstance(request.loss, Robust) else request.loss,
         solver=solver,
         steps=_steps(
             solver, request, automatic=automatic, dark_ground=statistics.dark_ground, dense=camera.motion.dense

@@ -14,9 +14,11 @@ from fastsr.model.motion import Motion
 from fastsr.priors.base import Scene
 from fastsr.psf import unsmeared
 from fastsr.solve.basis import colour_basis
+from fastsr.solve.cells import spread_in_time
 from fastsr.solve.interpolation import first_image
 from fastsr.solve.region import STEP, Region
 
+_INSPECTED = 3  # frames
 _CLIPPED = 1e-3  # the share of the samples that must have the greatest value
 _ROUNDING = 1e-4  # of normalised values
 
@@ -59,16 +61,17 @@ def scene_for_priors(
 
 
 def inspect(region: Region, camera: Camera) -> Statistics:
-    """Look at the reference, or at three frames if there is none."""
-    pitch = region.burst.pitch
-    frames = camera.frames[:3] if camera.reference is None else np.array([camera.reference])
-    views = next(region.batches(frames)).views
+    """Look at a few frames, and go by the middle one, so that no single frame's shake or noise decides."""
+    pitch, found = region.burst.pitch, []
     still = phase_spread(phases(camera.motion.select(camera.frames), region.grid, pitch)) < STILL
-    smooth = smooth_area_noise(views, pitch)
-    floor = noise_floor(views, smooth, still=still)
-    noise = max(smooth, floor)
-    dark_ground = _has_dark_ground(views, pitch, noise)
-    return Statistics(noise, floor, _detail(views, pitch), colours(region, camera), dark_ground, still)
+    for frame in spread_in_time(camera.frames, _INSPECTED):
+        views = next(region.batches(np.array([frame]))).views
+        smooth = smooth_area_noise(views, pitch)
+        floor = noise_floor(views, smooth, still=still)
+        noise, detail = max(smooth, floor), _detail(views, pitch) / camera.lighting.gains[frame]
+        found.append((noise, floor, detail, _has_dark_ground(views, pitch, noise)))
+    noise, floor, detail, dark_ground = np.median(found, axis=0).tolist()
+    return Statistics(noise, floor, detail, colours(region, camera), dark_ground > 0.5, still)
 
 
 def colours(region: Region, camera: Camera) -> Array:

@@ -97,7 +97,7 @@ def _start(region: Region, camera: Camera, statistics: Statistics, request: Requ
 
 def _noise(misfit: Misfit, camera: Camera, leverage: float, floor: float) -> tuple[Noise, ModelError]:
     """Return the noise of all frames. Those that are not used have the usual one."""
-    noise, model_error = measure_noise(misfit, (1 - leverage) ** -0.5, floor)
+    noise, model_error = measure_noise(misfit, (1 - leverage) ** -0.5, floor, camera.sigma)
 
     def of_all(values: Array) -> Array:
         filled = np.full(len(camera.psfs), np.median(values))

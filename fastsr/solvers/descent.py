@@ -12,6 +12,7 @@ from fastsr.solvers.base import Problem, Solver, Step
 
 _MOST_TRIALS = 20
 _SETBACK = 0.05  # the share of the gain so far that a replayed step may lose
+_NEGLIGIBLE = 3e-3  # of the prior's value: what it may lose besides, as where nothing is left to gain
 
 
 def line_search(slope_at: Callable[[float], float], slope: float, guess: float, tolerance: float) -> None:
@@ -64,7 +65,7 @@ class ConjugateGradient(Solver):
             cost = line.cost
             line.start()
             line.move(length)
-            if line.cost - cost > _SETBACK * (first_cost - cost):
+            if line.cost - cost > _SETBACK * (first_cost - cost) + _NEGLIGIBLE * line.penalty:
                 line.move(0.0)  # these steps do not suit this problem, so search after all
                 break
             yield line.step(momentum)
