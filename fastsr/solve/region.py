@@ -112,7 +112,10 @@ class Region:
             + self.grid.box.corner
         )
         points = transform(np.linalg.inv(motion.matrices[frames])[:, None], outline)
-        spare = _SPARE + 1.5 * motion.flow_reach(frames)
+        # Only the flow near a box can bring samples into it, so a fast thing widens no window elsewhere.
+        furthest = 1.5 * motion.flow_reach(frames)[..., None]
+        near = np.stack([points.min(axis=2) - furthest, points.max(axis=2) + furthest], axis=2)
+        spare = _SPARE + 1.5 * motion.flow_reach(frames, near)[..., None]
         limit = np.array(self.burst.shape)
         first = np.clip(points.min(axis=2) - spare, 0, limit).astype(int).reshape(-1, 2)
         last = np.clip(points.max(axis=2) + spare + 1, 0, limit).astype(int).reshape(-1, 2)

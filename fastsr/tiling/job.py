@@ -81,7 +81,7 @@ def solve_tile(
         trusted[batch.frames] = _trusted(burst, plan, weighed, within)
         if job.keep_weights:
             for frame, origin, values in zip(batch.frames, batch.origins, to_module(weighed.weights), strict=True):
-                weights[frame] = _owned(plan, tile, frame, origin, 1, values)
+                weights[frame] = _owned_weights(plan, tile, frame, origin, values)
 
     estimate, costs, status, _ = solve_region(plan, region, job.replay, after_step, watch)
     if plan.motion_error and status != "stopped":
@@ -104,11 +104,16 @@ def settle_tile(burst: Burst, job: Job, tile: Box) -> Solved:
 
 
 def _owned_nodes(estimate: Estimate, plan: Plan, tile: Box) -> list[Piece]:
-    """Return the nodes of an estimate's flow that are nearest to a tile."""
-    nodes, spacing = estimate.camera.motion.nodes, estimate.camera.motion.spacing
-    if nodes is None:
+    """Return the nodes of an estimate's flow that have changed, and are nearest to a tile."""
+    old, new = plan.camera.motion, estimate.camera.motion
+    if old.nodes is None or new.nodes is None:
         return []
-    return [_owned(plan, tile, frame, np.zeros(2, int), spacing, nodes[frame]) for frame in plan.camera.frames]
+    pieces = []
+    for frame in plan.camera.frames:
+        changed = np.argwhere((new.nodes[frame] != old.nodes[frame]).any(axis=0))
+        rows, columns = changed[_nearest(plan, tile, frame, changed * old.spacing)].T
+        pieces.append(Piece((frame, ..., rows, columns), new.nodes[frame][:, rows, columns].T))
+    return pieces
 
 
 def _pixels(estimate: Estimate, job: Job, part: tuple[slice, slice]) -> list[Array]:
@@ -131,10 +136,15 @@ def _trusted(burst: Burst, plan: Plan, weighed: Weighed, box: Box) -> Array:
     return np.stack([to_module(each.sum(axis=(1, 2))) for each in (kept, usable)], axis=1)
 
 
-def _owned(plan: Plan, tile: Box, frame: int, origin: Array, spacing: int, values: Array) -> Piece:
-    """Return the points of a frame's grid that are nearest to a tile."""
-    grid, places = plan.grid, np.indices(values.shape[-2:]).reshape(2, -1).T
-    points = transform(grid.placement @ plan.camera.motion.matrices[frame], origin + places * float(spacing))
-    points = np.clip(points + 0.5, 0, np.subtract(grid.image_shape, 0.5))
-    rows, columns = places[((points >= tile.corner) & (points < tile.stop)).all(axis=1)].T
-    return Piece((frame, ..., origin[0] + rows, origin[1] + columns), values[..., rows, columns].T)
+def _owned_weights(plan: Plan, tile: Box, frame: int, origin: Array, weights: Array) -> Piece:
+    """Return the weights of those pixels of a view that are nearest to a tile."""
+    places = np.indices(weights.shape).reshape(2, -1).T
+    rows, columns = places[_nearest(plan, tile, frame, origin + places)].T
+    return Piece((frame, origin[0] + rows, origin[1] + columns), weights[rows, columns])
+
+
+def _nearest(plan: Plan, tile: Box, frame: int, points: Array) -> Array:
+    """Return which (n, 2) points of a frame are taken nearer to a tile than to any other by the plan's motion."""
+    places = transform(plan.grid.placement, plan.camera.motion.select(np.array([frame])).apply(points.astype(float))[0])
+    places = np.clip(places + 0.5, 0, np.subtract(plan.grid.image_shape, 0.5))
+    return np.asarray(((places >= tile.corner) & (places < tile.stop)).all(axis=1))

@@ -15,7 +15,7 @@ _CACHED = 800  # the side of a tile whose planes about fit in the processor's ca
 
 def halo(plan: Plan) -> int:
     """Return how many pixels beyond a tile must be solved with it for its seams not to show."""
-    reach = _REACH + (3 * plan.camera.motion.spacing if plan.joint or plan.flow_rounds else 0)
+    reach = _REACH + (2 * plan.camera.motion.spacing if plan.joint or plan.flow_rounds else 0)
     return int(reach * plan.grid.scale.max()) + 4 * (margin_for(plan.camera.psfs, plan.grid) - 1)
 
 

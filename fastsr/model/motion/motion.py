@@ -107,9 +107,20 @@ class Motion:
         """Whether there is a flow on top of the matrices."""
         return self.nodes is not None
 
-    def flow_reach(self, frames: Array) -> float:
-        """Return the furthest that the flow of some frames takes a point from where its matrix does."""
-        return 0.0 if self.nodes is None else float(np.abs(self.nodes[frames]).max())
+    def flow_reach(self, frames: Array, windows: Array | None = None) -> Array:
+        """Return the furthest that the flow takes a point from where its matrix does, as (frame, window).
+
+        `windows` are (frame, window, 2, 2), a first and a last ``(row, col)`` each; by default the whole frame.
+        """
+        windows = np.tile([[0.0], [FURTHEST]], (len(frames), 1, 1, 2)) if windows is None else windows
+        reach = np.zeros(windows.shape[:2])
+        if self.nodes is not None:
+            limits = np.clip(windows // self.spacing, 0, np.subtract(self.nodes.shape[2:], 1)).astype(int)
+            for index in np.ndindex(reach.shape):
+                (top, left), (bottom, right) = limits[index]
+                part = self.nodes[frames[index[0]], :, top : bottom + 2, left : right + 2]
+                reach[index] = max(part.max(), -part.min())
+        return reach
 
     def __len__(self) -> int:
         return len(self.matrices)
@@ -153,7 +164,7 @@ class Motion:
         if not (ahead := (depths > 0).all(axis=1)).all():
             raise ValueError(f"the motion matrix of frame {np.argmin(ahead)} sends part of the frame to infinity")
         distances = np.abs(transform(self.matrices, corners(frame_shape))).max(axis=(1, 2))
-        if not (near := distances + self.flow_reach(np.arange(len(self))) < FURTHEST).all():
+        if not (near := distances + self.flow_reach(np.arange(len(self)))[:, 0] < FURTHEST).all():
             raise ValueError(f"the motion takes frame {np.argmin(near)} more than {FURTHEST:g} pixels away")
         stretches = np.linalg.svd(self.jacobians(np.array([frame_shape]) / 2)[:, 0], compute_uv=False)
         if not (sane := (stretches[:, 0] < MOST_ZOOM) & (stretches[:, 1] > 1 / MOST_ZOOM)).all():
