@@ -63,6 +63,18 @@ class RegisterModel:
     track_error.unit = "frame pixels"  # type: ignore[attr-defined]
 
 
+class RegisterMovingThing:
+    def setup(self) -> None:
+        self.frames = bursts.burst(256).frames.copy()
+        thing = self.frames[0, :64, :64].T.copy()
+        for index, frame in enumerate(self.frames):
+            frame[96:160, 32 + 3 * index : 96 + 3 * index] = thing
+        fastsr.register(self.frames)
+
+    def time_register(self) -> None:
+        fastsr.register(self.frames)
+
+
 class RegisterMethod:
     params = (["direct", "landmarks", "blocks"],)
     param_names = ("registration",)

@@ -10,14 +10,13 @@ from fastsr.estimation.noise import ModelError
 from fastsr.estimation.patches import cut_out, probe_patches, survey_patches
 from fastsr.estimation.scene import Statistics, colours, inspect
 from fastsr.estimation.survey import survey
+from fastsr.estimation.warping import with_flow
 from fastsr.model.burst import Burst
 from fastsr.model.camera import Camera
 from fastsr.model.lighting import Lighting
 from fastsr.model.noise import Noise
 from fastsr.psf import Gaussian, with_fill
 from fastsr.registration.alignment import Alignment
-from fastsr.registration.dense import register_dense
-from fastsr.registration.pyramid import Pyramid
 from fastsr.request import Request
 from fastsr.solve.region import Patches, Region
 
@@ -62,10 +61,8 @@ def measure(burst: Burst, alignment: Alignment, request: Request) -> Measurement
         return Measurement(camera, statistics, patches)
 
     found = survey(Region(burst, grid, patches, camera, memory), camera, statistics, request)
-    if found.warped:
-        camera, pyramid = found.estimate.camera, Pyramid(burst, alignment.reference, alignment.thumbnail, memory)
-        camera = replace(camera, motion=register_dense(pyramid, camera.frames, camera.motion, camera.lighting.table))
-        found = survey(Region(burst, grid, patches, camera, memory), camera, statistics, request)
+    if flowing := with_flow(burst, alignment, found.estimate.camera, found.warping, memory):
+        found = survey(Region(burst, grid, patches, flowing, memory), flowing, statistics, request)
 
     estimate, image, small = found.estimate, found.estimate.image(), probe_patches(grid, alignment.thumbnail, patches)
     return Measurement(

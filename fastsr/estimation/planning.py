@@ -9,7 +9,9 @@ from fastsr.estimation.measurement import Measurement
 from fastsr.estimation.settings import Settings, choose_settings
 from fastsr.losses import L1, Robust
 from fastsr.model.burst import Burst
+from fastsr.model.motion import Motion
 from fastsr.priors import HuberBlend, Learned
+from fastsr.registration.dense import SMOOTH
 from fastsr.request import Request
 from fastsr.solve.plan import Decision, Plan
 from fastsr.solvers import ConjugateGradient, Solver
@@ -36,7 +38,7 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
         solver=solver,
         steps=_steps(solver, request, pictorial=pictorial),
         start=request.start,
-        flow_rounds=_FLOW_ROUNDS if estimated and camera.motion.dense and not joint else 0,
+        flow_rounds=_flow_rounds(camera.motion) if estimated and not joint else 0,
         joint=joint,
         blocks=request.blocks,
         rehearsal=measurement.patches if automatic else None,
@@ -46,6 +48,11 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
         decisions=(),
     )
     return replace(plan, decisions=tuple(_decisions(plan, burst, settings, request)))
+
+
+def _flow_rounds(motion: Motion) -> int:
+    """Return the rounds that settle a flow. Each node of a smooth one has so many samples that one step will do."""
+    return 0 if not motion.dense else 1 if motion.model == "dense" and motion.spacing >= SMOOTH else _FLOW_ROUNDS
 
 
 def _steps(solver: Solver, request: Request, *, pictorial: bool) -> tuple[int, ...]:

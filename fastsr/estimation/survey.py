@@ -9,6 +9,7 @@ from fastsr.core.grid import transform
 from fastsr.estimation.noise import ModelError, residual_noise
 from fastsr.estimation.residuals import Residuals, sample_residuals
 from fastsr.estimation.scene import Statistics, scene_for_priors
+from fastsr.estimation.warping import Warping, signs_of_warping
 from fastsr.losses import Robust
 from fastsr.model.camera import Camera
 from fastsr.model.fold import Fold
@@ -28,7 +29,6 @@ from fastsr.solvers.minimize import minimize
 _ROUNDS = 6  # two usually do, but large frames were registered on thumbnails and start further off
 _SOLVER = ConjugateGradient(maxiter=3, rtol=0, line_tolerance=0.3)
 _SETTLED = 0.06  # frame pixels by which a round may move the frames and leave too little error to pass for warping
-_WARPED = 0.012  # frame pixels of local displacement from which motion counts as dense
 
 
 class Survey(NamedTuple):
@@ -38,8 +38,8 @@ class Survey(NamedTuple):
     folds: list[Fold]
     """Those that the image was solved from."""
     model_error: ModelError
-    warped: bool
-    """Whether the model was left open, and the frames are warped in ways that no matrix describes."""
+    warping: Warping
+    """There are no signs of any unless the model was left open."""
 
 
 def survey(region: Region, camera: Camera, statistics: Statistics, request: Request) -> Survey:
@@ -56,12 +56,9 @@ def survey(region: Region, camera: Camera, statistics: Statistics, request: Requ
         estimate = estimate.solved(found.x) if found.steps else estimate
 
         seen, leverage = compare(estimate), objective.leverage()
-        residuals = sample_residuals(seen, warping=model == "auto" and last)
+        residuals = sample_residuals(seen)
         noise, model_error = _noise(residuals, leverage, statistics.noise_floor, region.burst.count)
         estimate = replace(estimate, camera=replace(before, noise=request.noise or noise))
-        # Other errors of the model look a little like displacements too.
-        if residuals.warping > max(_WARPED, 0.38 * model_error.displacement) and residuals.significance > 3:
-            return Survey(estimate, folds, model_error, warped=True)
 
         # Until the frames have settled once, their errors would pass for a richer model.
         fitted = before.motion.model if model and not round_ else model
@@ -69,7 +66,8 @@ def survey(region: Region, camera: Camera, statistics: Statistics, request: Requ
         if last:
             break
         settled = _movement(region, before, estimate.camera) < _SETTLED
-    return Survey(estimate, folds, model_error, warped=False)
+    warping = signs_of_warping(seen, model_error) if model == "auto" else Warping()
+    return Survey(estimate, folds, model_error, warping)
 
 
 def _start(region: Region, camera: Camera, statistics: Statistics, request: Request) -> Estimate:

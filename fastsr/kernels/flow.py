@@ -87,12 +87,14 @@ def relax(
     softening: float,
     furthest: float,
     sweeps: int,
+    loosening: float,
     new: NDArray[np.float32],
 ) -> None:
     """Improve `new` (view, 2, row, col) by over-relaxed Gauss-Seidel sweeps; the evidence was gathered at `old`.
 
-    Neighbouring nodes are tied by `stiffness`, and ever less once they differ by more than `softening`,
-    so that the flow may jump at the edge of a moving thing. No node moves further than about `furthest`.
+    Neighbouring nodes are tied by `stiffness`, and ever less once they differ by more than `softening`, the more so
+    the greater `loosening` is, so that the flow may jump at the edge of a moving thing. No node
+    moves further than about `furthest`.
     """
     _, _, rows, columns = new.shape
     ties = np.zeros((2, rows + 1, columns + 1), np.float32)  # to the node above, and to the one on the left
@@ -104,7 +106,8 @@ def relax(
                         for column in range(axis, columns):
                             dy = new[view, 0, row, column] - new[view, 0, row - 1 + axis, column - axis]
                             dx = new[view, 1, row, column] - new[view, 1, row - 1 + axis, column - axis]
-                            ties[axis, row, column] = stiffness / np.sqrt(1 + (dy * dy + dx * dx) / softening**2)
+                            jump = 1 + (dy * dy + dx * dx) / softening**2
+                            ties[axis, row, column] = stiffness / jump**loosening
             # The nodes of one colour of a chequerboard do not wait for each other.
             for line in range(2 * rows):
                 row = line % rows

@@ -80,6 +80,29 @@ class Sampler:
         )
         return sparse
 
+    def node_windows(self, spare: int = 0) -> tuple[Array, Array]:
+        """Return the (view, 2, row, col) nodes of the flow that each view sees, and the (view, 2) first of them.
+
+        The windows have one shape and `spare` nodes all round. They may overhang the flow, which repeats its edge.
+        """
+        flow, lattice = self.geometry.flow, self.geometry.lattice
+        corners = np.floor(lattice[:, 1]).astype(np.int64) - spare
+        shape = (np.subtract(self.shape[1:], 1) * lattice[0, 0]).astype(int) + 3 + 2 * spare
+        rows, columns = (np.clip(corners[:, [i]] + np.arange(shape[i]), 0, flow.shape[2 + i] - 1) for i in range(2))
+        windows = np.empty((len(corners), 2, *shape), np.float32)
+        for window, frame, down, right in zip(windows, self.geometry.frames, rows, columns, strict=True):
+            part = flow[frame, :, down[0] : down[-1] + 1, right[0] : right[-1] + 1]
+            window[:] = part.take(down - down[0], axis=1).take(right - right[0], axis=2)
+        return windows, corners
+
+    def from_nodes(self, values: Array, corners: Array) -> Array:
+        """Interpolate (view, row, col) values on `node_windows` at the pixels of the views."""
+        (count, rows, columns), lattice = values.shape, self.geometry.lattice
+        origins = lattice[:, 1] - corners + np.outer(np.arange(count), (rows, 0))
+        places = Motion(affine(lattice[0, 0], origins))
+        sampler = Sampler(places, self.shape[1:], (count * rows, columns), np.eye(3), bounds=ANYWHERE)
+        return sampler.sample(values.reshape(1, -1, columns))[:, 0]
+
     def within(self, bounds: ArrayLike, module: Any = np) -> Array:
         """Return which (view, row, col) samples fall within other bounds."""
         other = copy.copy(self)
@@ -110,7 +133,7 @@ class Sampler:
         stencil = image[None, :0] if stencil is None else stencil
         lighting = np.tile((1, 0), (len(views), 1)) if lighting is None else lighting
         geometry = self.geometry
-        flow = geometry.flow[np.unique(geometry.frames), 0] if len(geometry.flow) else 0
+        flow = self.node_windows()[0][:, 0] if len(geometry.flow) else 0
         reach = float(np.abs(flow).max() * geometry.lattice[:, 2, 0].max())
         arguments = views, weights, lighting.astype(image.dtype), geometry, reach, 128 + int(8 * reach), image, stencil
         parallel.run(sampling.fold, image.shape[1], views.size * self._cost * 2, *arguments)

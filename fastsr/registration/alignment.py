@@ -10,8 +10,10 @@ from fastsr.model.burst import Burst, Views
 from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import anchored
-from fastsr.registration.dense import register_dense, respaced
+from fastsr.registration.dense import SMOOTH, Thumbnails, register_dense
 from fastsr.registration.direct import register_parametric
+from fastsr.registration.flow_choice import needed_spacing
+from fastsr.registration.flow_step import respaced
 from fastsr.registration.photometry import anchored_lighting, fit_lighting, fit_shading
 from fastsr.registration.pyramid import Pyramid
 from fastsr.registration.reference import BlankReferenceError, fault, first_usable, structure
@@ -59,7 +61,8 @@ def align(burst: Burst, request: Request) -> Alignment:
         motion = replace(motion, matrices=affine(shift=shifts), model="blocks")
         motion = respaced(motion, burst.shape, request.blocks.size)
     elif request.motion == "dense":
-        motion = register_dense(pyramid, frames, motion, lighting)
+        thumbnails = Thumbnails(pyramid, frames, motion, lighting)
+        motion = register_dense(thumbnails, needed_spacing(thumbnails) or SMOOTH)
     shaded = request.lighting or _with_shading(pyramid, frames, motion, lighting, request)
     return Alignment(frames, reference, motion, shaded, pyramid.references[0])
 

@@ -1,84 +1,117 @@
-"""Dense motion: a smooth flow on a grid of nodes, on top of each frame's matrix."""
+"""Dense motion: a flow on a grid of nodes, on top of each frame's matrix, as fine as the scene needs."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from fastsr.core import parallel
-from fastsr.core.arrays import Array, Shape
-from fastsr.kernels import flow
-from fastsr.model.burst import Views
+from fastsr.core.arrays import Array
+from fastsr.model.burst import Burst
 from fastsr.model.motion.motion import Motion, node_shape
-from fastsr.model.sampler import Sampler, enlarged
+from fastsr.registration.flow_pairs import FINE, Pair, Picture
+from fastsr.registration.flow_step import respaced
+from fastsr.registration.flow_windows import sharpened
 from fastsr.registration.pyramid import Pyramid
 
-_SPACING = 8  # pixels of the reference, at each level, between two nodes
-_WIDEST = 24  # frame pixels between the nodes of the result; the halo of a tile grows with it
-_ROUGHNESS = 0.1  # pixels by which neighbouring nodes usually differ
-_STEPS, _SWEEPS = 3, 10
+SMOOTH = 8
+"""Thumbnail pixels between the nodes of a flow that has no edges."""
+
+_WIDEST = 24  # frame pixels between two nodes; the halo of a tile grows with it
+_MOST_NODES = 4_000_000  # of all frames together, unless they are about `_WIDEST` apart; each takes 8 bytes
+_SHARP = 0.6  # the sigma, in thumbnail pixels, of the blur under which a flow is found
 
 
-def improve_flow(
-    scene: Array, sampler: Sampler, views: Views, camera: Array, variances: Array, step: float, out: Array
-) -> None:
-    """Take one Gauss-Newton step on the flow of `sampler`, and write the nodes that its views see to `out`.
+@dataclass(frozen=True, eq=False)
+class Thumbnails:
+    """The frames of a burst as pictures, with their matrices."""
 
-    `variances` are those of each view's residuals, and `step` the frame pixels between two of its pixels.
-    """
-    geometry, nodes = sampler.geometry, sampler.geometry.flow
-    corners = geometry.lattice[:, 1].astype(np.int64)
-    rows, columns = (np.subtract(sampler.shape[1:], 1) * geometry.lattice[0, 0] + 3).astype(int)
-    products = np.zeros((len(corners), rows, columns, 5), np.float32)
-    weights = views.values[:0, 0] if views.weights is None else views.weights
-    arguments = scene, geometry, views.values, weights, camera.astype(scene.dtype), corners, products
-    parallel.run(flow.evidence, len(corners), views.values.size * 30, *arguments)
-    products /= (variances * len(views.values[0]) ** 0.5).astype(np.float32)[:, None, None, None]
+    pyramid: Pyramid
+    frames: Array
+    motion: Motion
+    lighting: Array
+    """The (K, 2) gains and offsets."""
+    blur: float | None = None
+    """In frame pixels; by default as little as hides a mosaic."""
 
-    # The windows of nodes may overhang the flow, which then repeats its edge.
-    down = np.minimum(corners[:, :1] + np.arange(rows), nodes.shape[2] - 1)
-    right = np.minimum(corners[:, 1:] + np.arange(columns), nodes.shape[3] - 1)
-    old = np.array(
-        [nodes[frame][:, down[view]][:, :, right[view]] for view, frame in enumerate(geometry.frames)], order="C"
-    )
-    new = old.copy()
-    settings = products, old, (_ROUGHNESS * step) ** -2.0, _ROUGHNESS * step, float(step), _SWEEPS, new
-    parallel.run(flow.relax, len(corners), old.size * 300, *settings)
-    for frame, (top, left), window in zip(geometry.frames, corners, new, strict=True):
-        target = out[frame, :, top : top + rows, left : left + columns]
-        target[:] = window[:, : target.shape[1], : target.shape[2]]
+    @property
+    def burst(self) -> Burst:
+        """The frames."""
+        return self.pyramid.burst
+
+    @property
+    def step(self) -> int:
+        """The frame pixels between two of a picture."""
+        return self.pyramid.factor
+
+    @property
+    def others(self) -> Array:
+        """The frames that count, except the reference."""
+        return np.asarray(self.frames[self.frames != self.pyramid.reference])
+
+    def _picture(self, frame: int) -> Picture:
+        blur = self.blur or _SHARP * max(self.step, self.burst.pitch)
+        # The mean of the frames is at hand under one blur only.
+        blur = self.step if self.pyramid.reference is None else blur
+        return Picture(self.burst.thumbnails(np.array([frame]), self.step, blur), self.step, self.burst.shape)
+
+    @cached_property
+    def _target(self) -> Picture:
+        reference, mean = self.pyramid.reference, self.pyramid.references[0]
+        return Picture(mean, self.step, self.burst.shape) if reference is None else self._picture(reference)
+
+    def pair(self, frame: int) -> Pair:
+        """Return a frame beside the reference."""
+        gain, offset = self.lighting[frame].tolist()
+        return Pair(self._picture(frame), self._target, (gain, offset))
+
+    def matrix(self, frame: int) -> Motion:
+        """Return a frame's motion without any flow."""
+        return Motion(self.motion.matrices[[frame]])
 
 
-def respaced(motion: Motion, frame_shape: Shape, spacing: int) -> Motion:
-    """Return the motion with its flow, or a flow of zero, on nodes of another spacing."""
-    shape = node_shape(frame_shape, spacing)
-    if motion.nodes is None:
-        return replace(motion, nodes=np.zeros((len(motion), 2, *shape), np.float32), spacing=spacing)
-    nodes = enlarged(motion.nodes.reshape(-1, *motion.nodes.shape[2:]), shape, spacing / motion.spacing).reshape(
-        -1, 2, *shape
-    )
-    return replace(motion, nodes=nodes, spacing=spacing)
+def register_dense(thumbnails: Thumbnails, spacing: int) -> Motion:
+    """Return the motion with a flow added, which is found on nodes `FINE` or `SMOOTH` thumbnail pixels apart."""
+    burst, step, reference = thumbnails.burst, thumbnails.step, thumbnails.pyramid.reference
+    # What needs the finest flow of a thumbnail may need a finer one still.
+    final = min(FINE * step, 2 * FINE) if spacing == FINE else min(SMOOTH * step, _WIDEST)
+    while 2 * final <= _WIDEST and burst.count * np.prod(node_shape(burst.shape, final)) > _MOST_NODES:
+        final *= 2
+
+    nodes = np.zeros((burst.count, 2, *node_shape(burst.shape, final)), np.float32)
+    for frame, pair, found in (_fine_flows if spacing == FINE else _smooth_flows)(thumbnails):
+        motion = respaced(found, burst.shape, final)
+        motion = motion if reference is None else sharpened(burst, frame, reference, motion, pair, fine=spacing == FINE)
+        nodes[frame] = np.asarray(motion.nodes)[0]
+    return replace(thumbnails.motion, nodes=nodes, spacing=final, model="dense")
 
 
-def register_dense(pyramid: Pyramid, frames: Array, motion: Motion, lighting: Array) -> Motion:
-    """Return parametric motion with a flow added that is found coarse to fine against the reference frame."""
-    shape, finest = pyramid.burst.shape, _SPACING * pyramid.factor
-    nodes = np.zeros((len(motion), 2, *node_shape(shape, finest)), np.float32)
-    others = frames[frames != pyramid.reference]
-    for batch in pyramid.batches(others):
-        part, camera = motion.select(batch), np.pad(lighting[batch], ((0, 0), (0, 2)), constant_values=0.5)
-        for level in reversed(pyramid.levels(batch)):
-            part = respaced(part, shape, finest * level.step // (2 * pyramid.factor))
-            for _ in range(_STEPS):
-                sampler = level.sampler(part)
-                views = level.seen(sampler)
-                seen = sampler.every(2).sample(level.reference.values[0], np.nan)[:, 0]
-                errors = np.abs(views.values[:, 0, ::2, ::2] - seen * camera[:, :1, None] - camera[:, 1:2, None])
-                counts = np.maximum(np.isfinite(errors).sum(axis=(1, 2)), 1)
-                sigmas = 1.5 * np.nansum(errors, axis=(1, 2)) / counts + 1e-4
-                camera[:, 2] = 3 * sigmas
-                improved = np.array(part.nodes)
-                improve_flow(level.scene, sampler, views, camera, sigmas**2, level.step / 2, improved)
-                part = replace(part, nodes=improved)
-        nodes[batch] = part.nodes
-    whole = replace(motion, nodes=nodes, spacing=finest, model="dense")
-    return respaced(whole, shape, _WIDEST) if finest > _WIDEST else whole
+def _smooth_flows(thumbnails: Thumbnails) -> Iterator[tuple[int, Pair, Motion]]:
+    """Yield each frame with its flow, for which half the resolution will do."""
+    for frame in thumbnails.others.tolist():
+        pair = thumbnails.pair(frame)
+        yield frame, pair, pair.halved.smoothly_followed(thumbnails.matrix(frame), SMOOTH * thumbnails.step)
+
+
+def _fine_flows(thumbnails: Thumbnails) -> Iterator[tuple[int, Pair, Motion]]:
+    """Yield each frame with its flow, going outwards from the reference so that each can build on the one before."""
+    others, reference = thumbnails.others, thumbnails.pyramid.reference
+    later = others > (-1 if reference is None else reference)
+    for outwards in (others[later], others[~later][::-1]):
+        before = None
+        for frame in outwards.tolist():
+            pair, matrix = thumbnails.pair(frame), thumbnails.matrix(frame)
+            motion = pair.followed(matrix, before and _carried(pair, matrix, *before))
+            before = pair, motion
+            yield frame, pair, pair.stilled(motion)
+
+
+def _carried(pair: Pair, matrix: Motion, neighbour: Pair, known: Motion) -> Motion:
+    """Return a frame's flow by way of its neighbour's, which is `known`. Things move little between the two."""
+    gain = pair.lighting[0] / neighbour.lighting[0]
+    between = Pair(pair.source.halved, neighbour.source.halved, (gain, pair.lighting[1] - gain * neighbour.lighting[1]))
+    hop = between.followed(Motion(np.linalg.inv(known.matrices) @ matrix.matrices))
+    shape = node_shape(pair.source.frame_shape, known.spacing)
+    points = np.indices(shape, float).reshape(2, -1).T * known.spacing
+    flow = known.apply(hop.apply(points)) - matrix.apply(points)
+    return replace(known, matrices=matrix.matrices, nodes=flow[0].T.reshape(1, 2, *shape).astype(np.float32, order="C"))

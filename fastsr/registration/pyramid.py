@@ -56,7 +56,8 @@ class Level:
         return level
 
 
-def _halved(views: Views, sigma: float) -> Views:
+def halved(views: Views, sigma: float) -> Views:
+    """Return every other pixel of views that are blurred by `sigma` of their pixels."""
     blur, rows = Blur.gaussian(sigma**2), range(0, views.values.shape[2], 2)
     if views.weights is None:
         return Views(np.ascontiguousarray(blur(views.values, rows=rows)[..., ::2]), None)
@@ -93,7 +94,7 @@ class Pyramid:
         self.burst, self.reference, self.memory, self.factor = burst, reference, memory, thumbnail_step(burst.shape)
         self.references = [thumbnail]
         while min(self.references[-1].values.shape[2:]) >= 4 * _SMALLEST:
-            self.references.append(_halved(self.references[-1], 2.0))
+            self.references.append(halved(self.references[-1], 2.0))
         self._kept: tuple[bytes, list[Level]] = b"", []
 
     @classmethod
@@ -129,7 +130,7 @@ class Pyramid:
                 Level(2 * self.factor, self.burst.thumbnails(frames, 2 * self.factor, self.factor), self.references[0])
             ]
             for reference in self.references[1:]:
-                levels.append(Level(2 * levels[-1].step, _halved(levels[-1].views, 1.0), reference))
+                levels.append(Level(2 * levels[-1].step, halved(levels[-1].views, 1.0), reference))
             self._kept = frames.tobytes(), levels
         return self._kept[1]
 

@@ -11,13 +11,16 @@ from fastsr.model.camera import Camera
 from fastsr.model.motion.models import Blocks, anchored, plausible
 from fastsr.model.sampler import Sampler
 from fastsr.registration.blocks import search_blocks
-from fastsr.registration.dense import improve_flow
+from fastsr.registration.flow_step import Smoothness, flow_step
 from fastsr.registration.gauss_newton import Equations, gather, with_slopes
 from fastsr.registration.photometry import anchored_lighting, relit
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.region import Batch
 
 _SLACK = 0.3  # frame pixels of misalignment at which a sample starts to lose its say
+# The `Smoothness` of a flow; see tools/check_flow.py. An image bends to meet a flow that is wrong in detail, so this
+# one is stiff, except across the edges that were found between the frames.
+_ROUGHNESS, _JUMP, _LOOSENING = 0.0075, 0.01, 0.75  # the first two in pixels to a pixel
 _PENALTY = 8  # variances that each parameter of a motion model must explain
 
 
@@ -82,7 +85,8 @@ def refined_matrices(seen: Comparisons, model: str | None, relight: bool, levera
 def refined_flow(seen: Comparisons, blocks: Blocks | None) -> Camera:
     """Improve the flow of every frame but the reference: by a block search, or a Gauss-Newton step."""
     estimate, camera = seen.estimate, seen.estimate.camera
-    nodes = np.array(camera.motion.nodes)
+    nodes, spacing = np.array(camera.motion.nodes), camera.motion.spacing
+    prior = Smoothness(_ROUGHNESS * spacing, _JUMP * spacing, _LOOSENING, furthest=1.0)
     for scene, batch, _, table in seen:
         if (moving := batch.frames != camera.reference).any():
             others = batch.select(moving)
@@ -90,6 +94,6 @@ def refined_flow(seen: Comparisons, blocks: Blocks | None) -> Camera:
             if blocks:
                 search_blocks(blocks, scene[0], sampler, others.views, table[moving, :2], nodes)
             else:
-                variances = (2 * camera.noise.sigmas[others.frames]) ** 2
-                improve_flow(scene, sampler, others.views, table[moving], variances, 1.0, nodes)
+                step = flow_step(scene, sampler, others.views, table[moving], 2 * camera.sigma, prior)
+                step.keeping_still(spacing).write(nodes)
     return replace(camera, motion=replace(camera.motion, nodes=nodes))

@@ -12,6 +12,7 @@ from fastsr.losses import Loss, Robust
 from fastsr.model.fold import Fold
 from fastsr.model.sampler import Sampler
 from fastsr.solve.estimate import Estimate
+from fastsr.solve.flow_trust import with_flow_trust
 from fastsr.solve.reference import towards_reference
 from fastsr.solve.region import Batch
 
@@ -65,6 +66,7 @@ def weigh(estimate: Estimate, loss: Loss) -> Iterator[Weighed]:
             scene += change
         for batch, sampler in estimate.passes(estimate.groups[group].frames):
             values, masks = batch.views
+            masks = with_flow_trust(masks, sampler, estimate, loss)
             weights = estimate.burst.module.empty(sampler.shape, values.dtype)
             sums = np.empty(sampler.shape[0] * sampler.shape[1])
             arguments = scene, sampler.geometry, values, weights[:0] if masks is None else masks, table[batch.frames]

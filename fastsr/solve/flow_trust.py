@@ -1,0 +1,38 @@
+"""How far a flow that was estimated can be trusted, which its own shape tells."""
+
+import numpy as np
+
+from fastsr.core.arrays import Array
+from fastsr.core.devices import to_module
+from fastsr.losses import Loss, Robust
+from fastsr.model.blur import Blur
+from fastsr.model.sampler import Sampler
+from fastsr.registration.dense import SMOOTH
+from fastsr.solve.estimate import Estimate
+
+_STRAIN = 0.15  # pixels to a pixel, at which samples keep half their weight; see tools/check_flow.py
+_AROUND = 4  # nodes around one that its trust depends on
+
+
+def trust_at_nodes(nodes: Array, spacing: int) -> Array:
+    """Return the (view, row, col) share of their weight that samples keep at (view, 2, row, col) nodes.
+
+    Rigid things do not stretch. Where a flow does, it spans the edge of a moving thing, squeezes what the reference
+    does not show into a gap, or follows something that changes its shape.
+    """
+    difference, same = np.array([-0.5, 0, 0.5]) / spacing, np.ones(1)
+    down, right = Blur([(difference, same)])(nodes), Blur([(same, difference)])(nodes)
+    strain = np.square(down[:, 0]) + np.square(right[:, 1]) + np.square(down[:, 1] + right[:, 0]) / 2
+    return np.asarray(1 / (1 + Blur.gaussian(1.0)(strain) / _STRAIN**2))
+
+
+def with_flow_trust(masks: Array | None, sampler: Sampler, estimate: Estimate, loss: Loss) -> Array | None:
+    """Return the masks of some views, lessened where their flow is in doubt. A flow that the user made is not."""
+    motion, burst = estimate.camera.motion, estimate.burst
+    if motion.model != "dense" or not motion.dense or motion.spacing >= SMOOTH or not isinstance(loss, Robust):
+        return masks
+    nodes, corners = sampler.node_windows(_AROUND)
+    trust = sampler.from_nodes(
+        to_module(trust_at_nodes(nodes, motion.spacing).astype(burst.dtype), burst.module), corners
+    )
+    return trust if masks is None else np.multiply(trust, masks, out=trust)
