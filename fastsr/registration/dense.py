@@ -9,13 +9,11 @@ import numpy as np
 from fastsr.core.arrays import Array
 from fastsr.model.burst import Burst
 from fastsr.model.motion.motion import Motion, node_shape
-from fastsr.registration.flow_pairs import FINE, Pair, Picture
+from fastsr.registration.flow_pairs import FINE, SMOOTH, Pair, Picture
+from fastsr.registration.flow_regions import simplified
 from fastsr.registration.flow_step import respaced
 from fastsr.registration.flow_windows import sharpened
 from fastsr.registration.pyramid import Pyramid
-
-SMOOTH = 8
-"""Thumbnail pixels between the nodes of a flow that has no edges."""
 
 _WIDEST = 24  # frame pixels between two nodes; the halo of a tile grows with it
 _MOST_NODES = 4_000_000  # of all frames together, unless they are about `_WIDEST` apart; each takes 8 bytes
@@ -103,7 +101,7 @@ def _fine_flows(thumbnails: Thumbnails) -> Iterator[tuple[int, Pair, Motion]]:
             pair, matrix = thumbnails.pair(frame), thumbnails.matrix(frame)
             motion = pair.followed(matrix, before and _carried(pair, matrix, *before))
             before = pair, motion
-            yield frame, pair, pair.stilled(motion)
+            yield frame, pair, simplified(pair, motion)
 
 
 def _carried(pair: Pair, matrix: Motion, neighbour: Pair, known: Motion) -> Motion:

@@ -19,15 +19,14 @@ from fastsr.registration.pyramid import halved
 
 FINE = 2
 """The fewest pixels of a picture between two nodes."""
+SMOOTH = 8
+"""Those between the nodes of a flow that has no edges."""
 
 # Lengths are in pixels of a picture. tools/check_flow.py shows what halving or doubling these numbers costs.
 _ROUGHNESS, _SMOOTH_ROUGHNESS, _JUMP = 0.14, 0.05, 0.1  # the `Smoothness` of a fine flow, and of any other
 _ALIASING = 0.03  # of the scene's contrast: the residuals that are left without any noise
 _PATCH = 1.4  # the sigma over which a proposal for a node is judged
 _INERTIA = 0.1  # the share by which it must fit better
-_REGION = 5.0  # the sigma over which a flow is judged against none
-_OVERFIT = 1.6  # times the energy of the residuals with a flow that a still region has without
-_SLIGHT = 0.5  # a longer flow is kept without evidence, as on the blank parts of a moving thing
 
 _QUARTILE_TO_SIGMA = 3.14  # for the sizes of normal residuals; more than half of a picture may have moved
 _STEPS = 3
@@ -130,17 +129,6 @@ class Pair:
         costs = enlarged(pooled, (flows.shape[2], flows.shape[3]), motion.spacing / self.source.step)
         costs[0] = (1 - _INERTIA) * costs[0] - _INERTIA / 2 * sigma
         return replace(motion, nodes=np.take_along_axis(flows, costs.argmin(axis=0)[None, None], axis=0))
-
-    def stilled(self, motion: Motion) -> Motion:
-        """Return the motion without its flow in regions where that explains no more than it would of aliasing."""
-        nodes, sigma = np.asarray(motion.nodes), self.sigma(motion)
-        errors = np.concatenate([self.residuals(motion), self.residuals(Motion(motion.matrices))])
-        flowing, still = np.minimum(np.square(errors), (3 * sigma) ** 2)
-        # Each pixel has one vote at most, or a moving thing would outvote a wide band of the ground around it.
-        excess = np.nan_to_num((still - _OVERFIT * flowing) / (still + flowing + sigma**2))[None]
-        pooled = Blur.gaussian(_REGION**2)(excess)
-        moving = enlarged(pooled, (nodes.shape[2], nodes.shape[3]), motion.spacing / self.source.step) > 0
-        return replace(motion, nodes=nodes * (moving | (np.abs(nodes).max(axis=1) > _SLIGHT * self.source.step)))
 
     @property
     def halved(self) -> "Pair":

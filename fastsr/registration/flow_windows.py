@@ -10,6 +10,7 @@ from fastsr.core.grid import Box, affine, corners, transform
 from fastsr.model.burst import Burst, Views
 from fastsr.model.motion.motion import Motion, node_shape
 from fastsr.registration.flow_pairs import FINE, Pair, Picture
+from fastsr.registration.flow_regions import simplified
 
 _SIDE = 768  # frame pixels whose nodes a window settles, along each axis
 _OVERLAP = 32  # frame pixels around them that it also sees
@@ -37,7 +38,9 @@ def sharpened(burst: Burst, frame: int, reference: int, motion: Motion, thumbnai
         source, target = _picture(burst, frame, box, step), _picture(burst, reference, Box.between(low, high), step)
         local = Motion(affine(shift=-low) @ motion.matrices @ affine(shift=box.corner), nodes, spacing)
         pair, coarsest = Pair(source, target, thumbnails.lighting), thumbnails.source.step
-        found = pair.stilled(pair.followed(local, None, coarsest)) if fine else pair.improved(local, pair.sigma(local))
+        found = (
+            simplified(pair, pair.followed(local, None, coarsest)) if fine else pair.improved(local, pair.sigma(local))
+        )
         new[..., *owned.slices()] = np.asarray(found.nodes)[..., *owned.slices(corner)]
 
     parallel.each(sharpen, int(counts.prod()), 10.0 * burst.shape[0] * burst.shape[1])
