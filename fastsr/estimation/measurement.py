@@ -6,19 +6,20 @@ import numpy as np
 
 from fastsr.core.arrays import Array
 from fastsr.estimation.bayes.spectrum import likeliest_width
+from fastsr.estimation.changes import lingering_things
 from fastsr.estimation.noise import ModelError
 from fastsr.estimation.patches import cut_out, probe_patches, survey_patches
 from fastsr.estimation.scene import Statistics, colours, inspect
 from fastsr.estimation.survey import survey
 from fastsr.estimation.warping import with_flow
 from fastsr.model.burst import Burst
-from fastsr.model.camera import Camera
+from fastsr.model.camera import EVERYWHERE, Camera
 from fastsr.model.lighting import Lighting
 from fastsr.model.noise import Noise
 from fastsr.psf import Gaussian, with_fill
 from fastsr.registration.alignment import Alignment
 from fastsr.request import Request
-from fastsr.solve.region import Patches, Region
+from fastsr.solve.region import Patches, Region, margin_for
 
 USUAL_PSF = Gaussian(0.38)
 """That of a sharp camera. The search for the PSF starts here."""
@@ -66,13 +67,13 @@ def measure(burst: Burst, alignment: Alignment, request: Request) -> Measurement
 
     estimate, image, small = found.estimate, found.estimate.image(), probe_patches(grid, alignment.thumbnail, patches)
     return Measurement(
-        camera=estimate.camera,
+        camera=replace(estimate.camera, moment=camera.moment or lingering_things(burst, estimate.camera)),
         # The image may depend on nothing but the final camera, or passing that back in would not repeat the run.
         statistics=replace(statistics, colours=colours(estimate.region, estimate.camera)),
         patches=patches,
         model_error=found.model_error,
         blur=None if request.psfs else likeliest_width(estimate, found.folds),
-        probe=Probe(small, cut_out(image, estimate.region, small)),
+        probe=Probe(small, cut_out(image, estimate.region, small, margin_for(estimate.camera.psfs, grid))),
     )
 
 
@@ -85,6 +86,7 @@ def _first_camera(alignment: Alignment, request: Request) -> Camera:
         noise=request.noise or Noise(np.ones(count)),
         frames=alignment.frames,
         reference=alignment.reference,
+        moment=EVERYWHERE if isinstance(request.reference, int) else None,
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastsr.estimation.validation import Trial, Validation
 from fastsr.priors import Markov
-from fastsr.psf import PSF, Gaussian
+from fastsr.psf import PSF, Gaussian, rebased, unsmeared
 
 Settings = tuple[Markov, tuple[PSF, ...]]
 
@@ -47,7 +47,8 @@ def tune_setting(validation: Validation, best: Trial, name: str, free: list[str]
     if prior.adjusted(name, 1, free) == prior.adjusted(name, -1, free):
         return best
     way = -1 if name in ("threshold", "smoothing") else 1  # a larger threshold frees the image
-    limits = -2, 6 if name == "weight" else 2
+    # Frames share the errors of a flow, so they cannot vouch for a freer image.
+    limits = 0 if validation.estimate.camera.motion.dense else -2, 6 if name == "weight" else 2
     gains = _FREER / 2 if name == "mix" else _FREER, _SMOOTHER
     return _walk(validation, best, lambda step: (prior.adjusted(name, way * step, free), best.psfs), limits, gains)
 
@@ -61,10 +62,10 @@ def tune_shape(validation: Validation, best: Trial, gaussians: tuple[PSF, ...]) 
 
 
 def _widened(trial: Trial, steps: int, weight_steps: float) -> Settings:
-    psf = trial.psfs[0]
+    psf = unsmeared(trial.psfs[0])
     assert isinstance(psf, Gaussian)
     wider = replace(psf, sigma=round(float(np.max(psf.sigma)) * _WIDER**steps, 3))
-    return trial.prior.adjusted("weight", weight_steps, []), (wider,) * len(trial.psfs)
+    return trial.prior.adjusted("weight", weight_steps, []), rebased(trial.psfs, lambda _: wider)
 
 
 def tune_width(validation: Validation, best: Trial) -> Trial:

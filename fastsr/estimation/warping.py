@@ -10,8 +10,9 @@ from fastsr.estimation.noise import ModelError
 from fastsr.model.burst import Burst
 from fastsr.model.camera import Camera
 from fastsr.registration.alignment import Alignment
-from fastsr.registration.dense import SMOOTH, Thumbnails, register_dense
+from fastsr.registration.dense import Thumbnails, register_dense
 from fastsr.registration.flow_choice import needed_spacing
+from fastsr.registration.flow_pairs import SMOOTH
 from fastsr.registration.pyramid import Pyramid
 from fastsr.solve.refinement import Comparisons
 

@@ -5,20 +5,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsr.kernels.geometry import FIRST, PLACES, Geometry, place, placed
+from fastsr.kernels.geometry import FIRST, LEFT, PLACES, TOP, Geometry, Placed, bilinear, cell, place, placed
 from fastsr.kernels.simd.compiling import helper, kernel
-from fastsr.kernels.simd.lanes import WIDTH, Lanes, sqrt, total, where
+from fastsr.kernels.simd.lanes import WIDTH, Lanes, convert, sqrt, total, where
 from fastsr.kernels.simd.memory import gather_pairs, load, scratch, store, zeros
 
-GAIN, OFFSET, VARIANCE, SLOPE, LEVEL, SLACK, LENIENCE, FLOW_ERROR, SPIKE, ENERGY, BIAS, ROUNDING = range(12)
+GAIN, OFFSET, VARIANCE, SLOPE, LEVEL, TAILS, SCATTER, CORRELATION, SLACK, SHARE, FLOW_ERROR = range(11)
+SPIKE, ENERGY, BIAS, ROUNDING, PROTECTION, COLUMNS = range(11, 17)
 """The columns of the table of each view's parameters.
 
-A sample's noise has the variance ``VARIANCE * (1 + SLOPE * (level - LEVEL))``. Its residual may be larger by what a
-displacement of SLACK image pixels explains. Against that tolerance, it loses weight if its own squared residual is
-over SPIKE, if the squared mean around it is over BIAS, or if the mean square around it is over ENERGY; aliased detail
-has no mean but may be slow to converge, so for that test the displacement is larger by LENIENCE. What a displacement
-of FLOW_ERROR explains counts as noise in the weight itself. A positive ROUNDING makes the loss the absolute residual,
-rounded off below that many standard deviations.
+A sample's noise has the variance ``VARIANCE * (1 + SLOPE * (level - LEVEL))``. It loses weight if its own squared
+residual is over SPIKE times its tolerance, if the mean square around it is over ENERGY times, or the squared mean over
+BIAS times. For the three tests, the tolerance is TAILS, SCATTER and CORRELATION times that variance, plus what a
+displacement of SLACK image pixels explains. It grows by as much as the verdict says that all frames stray there, or
+by PROTECTION where it says that the scene changes.
+
+The weight is SHARE over VARIANCE: at one place all frames are equally bright, so SLOPE would only make bright things
+lose flux to the prior. What a displacement of FLOW_ERROR explains counts as noise in it. A positive
+ROUNDING makes the loss the absolute residual, rounded off below that many standard deviations.
 """
 
 Row = tuple[float, ...]
@@ -42,38 +46,57 @@ def _sum(lines: NDArray[Any], at: int, stride: int) -> Lanes:
 def read_row(table: NDArray[Any], view: int) -> Row:
     """Return a view's parameters as a tuple, which stays in registers."""
     t = table[view]
-    return t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], t[8], t[9], t[10], t[11]
+    return t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], t[8], t[9], t[10], t[11], t[12], t[13], t[14], t[15]
+
+
+@helper
+def look_up(verdict: NDArray[Any], cells: NDArray[Any], top: Lanes, left: Lanes) -> Lanes:
+    """Return the verdict at some pixels of the image. `cells` is the zoom and the shift to it, in (y, x)."""
+    rows, columns = verdict.shape
+    y, x = (top + 0.5) * cells[0] + cells[2], (left + 0.5) * cells[1] + cells[3]
+    row, column, down, right = cell(y, x, 0.0, rows - 1.0, 0.0, columns - 1.0)
+    return bilinear(verdict, FIRST, convert(row, np.int32) * columns + convert(column, np.int32), down, right)
 
 
 @helper
 def compare(
-    image: NDArray[Any], start: int, index: Lanes, down: Lanes, right: Lanes, value: Lanes, share: float, given: Row
+    image: NDArray[Any],
+    start: int,
+    sample: Placed,
+    value: Lanes,
+    share: float,
+    precision: float,
+    given: Row,
 ) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
     """Return one channel's squared value, and its `share` of the squared residual, level, steepness and residual."""
+    index, down, right, _ = sample
     top_left, top_right = gather_pairs(image, start, index)
     bottom_left, bottom_right = gather_pairs(image, start + image.shape[2], index)
     upper, lower = top_right - top_left, bottom_right - bottom_left
     top = top_left + right * upper
     slope_y, slope_x = bottom_left + right * lower - top, upper + down * (lower - upper)
     seen, value = (top + down * slope_y) * given[GAIN], value - given[OFFSET]
-    signed, steepness = (value - seen) * share, (slope_y * slope_y + slope_x * slope_x) * (given[GAIN] ** 2 * share)
-    return value * value, signed * (value - seen), (seen + given[OFFSET]) * share, steepness, signed
+    residual, steepness = value - seen, (slope_y * slope_y + slope_x * slope_x) * (given[GAIN] ** 2 * share * precision)
+    square, signed = residual * residual * (share * precision), residual * (share * precision**0.5)
+    return value * value * precision, square, (seen + given[OFFSET]) * share, steepness, signed
 
 
 @helper
 def evidence(
-    mask: Lanes, level: Lanes, square: Lanes, signed: Lanes, steepness: Lanes, given: Row
-) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
+    mask: Lanes, level: Lanes, square: Lanes, signed: Lanes, steepness: Lanes, verdict: Lanes, given: Row
+) -> tuple[Lanes, ...]:
     """Return a sample's plain weight and its variance, then the steepness and residuals that its neighbours see."""
-    variance = max((level - given[LEVEL]) * given[SLOPE] + 1.0, 0.25) * given[VARIANCE]
-    strict = (variance + steepness * given[SLACK] ** 2) * _CLIP
-    clipped, limit = min(square, strict + steepness * (given[LENIENCE] ** 2 * _CLIP)), sqrt(strict)
-    counts = mask > 0
+    growth, change = max((level - given[LEVEL]) * given[SLOPE] + 1.0, 0.25), max(-verdict, 0.0)
+    weight = mask * (given[SHARE] / given[VARIANCE])
+    leniency = max(verdict, 0.0) + change * given[PROTECTION] + 1.0
+    variance, steepness = growth * leniency * given[VARIANCE], steepness * leniency
+    most, counts = (variance * given[TAILS] + steepness * given[SLACK] ** 2) * _CLIP, mask > 0
+    limit = sqrt(most)
     return (
-        mask / variance,
+        weight,
         variance,
         where(counts, steepness, 0.0),
-        where(counts, clipped, 0.0),
+        where(counts, min(square, most), 0.0),
         where(counts, min(max(signed, -limit), limit), 0.0),
     )
 
@@ -84,14 +107,15 @@ def judge(
 ) -> tuple[Lanes, Lanes]:
     """Return a sample's weight, and twice the constant of its loss, from the means of its neighbourhood."""
     edges, energy, bias = pooled
-    tolerance = variance + edges * given[SLACK] ** 2
-    usual = max(max(tolerance, energy), variance + steepness * given[SLACK] ** 2)
-    excess = max(energy / ((tolerance + edges * given[LENIENCE] ** 2) * given[ENERGY]), square / (usual * given[SPIKE]))
-    trust = 1.0 / max(max(excess, bias * bias * (SIDE**2 / given[BIAS]) / tolerance), 1.0)
+    noise, displaced = variance * given[TAILS], edges * given[SLACK] ** 2
+    spike = square / (max(max(displaced, steepness * given[SLACK] ** 2) + noise, energy) * given[SPIKE])
+    rough = energy / ((variance * given[SCATTER] + displaced) * given[ENERGY])
+    shifted = bias * bias * (SIDE**2 / given[BIAS]) / (variance * given[CORRELATION] + displaced)
+    trust = 1.0 / max(max(spike, rough), max(shifted, 1.0))
     trust *= trust
     if given[BIAS] < np.inf:
         # Far past the tolerance even a small weight would leave a ghost.
-        trust *= min(tolerance * 64.0 / (square + 1e-30), 1.0)
+        trust *= min((noise + displaced) * (4 * given[SPIKE]) / (square + 1e-30), 1.0)
     weight = base * trust * variance / (variance + edges * given[FLOW_ERROR] ** 2)
     if given[ROUNDING] > 0:
         distance = sqrt(square * base)
@@ -108,12 +132,16 @@ def weigh(
     views: NDArray[Any],
     masks: NDArray[Any],
     table: NDArray[Any],
+    precisions: NDArray[Any],
+    verdict: NDArray[Any],
+    verdict_cells: NDArray[Any],
     unit: float,
     out: NDArray[Any],
     losses: NDArray[np.float64],
 ) -> None:
     """Fill rows of `out` (view, row, col), counted across views, with `unit` over the variance each sample deserves.
 
+    `precisions` are those of the channels, and `verdict` may be empty.
     `losses` gets each row's loss for an image of zero, under these weights.
     """
     _, channels, height, width = views.shape
@@ -132,9 +160,9 @@ def weigh(
                 for channel in range(channels):
                     at = ((view * channels + channel) * height + row) * width
                     for column in range(0, width, WIDTH):
-                        index, down, right, _ = placed(cells, places, column)
+                        sample = placed(cells, places, column)
                         value = load(views, at + column, width - column)
-                        parts = compare(image, channel * size, index, down, right, value, 1 / channels, given)
+                        parts = compare(image, channel * size, sample, value, 1 / channels, precisions[channel], given)
                         for part, line in enumerate((_POWER, _SQUARE, _VARIANCE, _STEEPNESS, _SIGNED)):
                             target = slot + line * stride + column
                             store(
@@ -145,12 +173,17 @@ def weigh(
                 if masks.shape[0] and inside:
                     mask *= load(masks, (view * height + row) * width + column, width - column)
                 level, square = load(ring, at + _VARIANCE * stride, WIDTH), load(ring, at + _SQUARE * stride, WIDTH)
+                said = zeros(views)
+                if verdict.size:
+                    top, left = load(places, TOP * stride + column, WIDTH), load(places, LEFT * stride + column, WIDTH)
+                    said = look_up(verdict, verdict_cells, top, left)
                 lines = evidence(
                     mask,
                     level,
                     square,
                     load(ring, at + _SIGNED * stride, WIDTH),
                     load(ring, at + _STEEPNESS * stride, WIDTH),
+                    said,
                     given,
                 )
                 for line in range(_BASE, _LINES):

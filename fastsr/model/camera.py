@@ -22,6 +22,16 @@ class Group(NamedTuple):
     """Takes a (row, col) step in those frames to one in the image."""
 
 
+class Moment(NamedTuple):
+    """A part of the reference frame, at every `step`-th pixel. The edges of the mask extend."""
+
+    mask: Array
+    step: int
+
+
+EVERYWHERE = Moment(np.ones((2, 2), bool), 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Camera:
     """An estimate of everything but the image. Values are normalised as by `fastsr.model.burst.Burst`."""
@@ -33,12 +43,26 @@ class Camera:
     frames: Array
     """The frames that count."""
     reference: int | None
-    """The frame that wins where frames disagree, if there is one."""
+    """The frame that is shown where the scene changes, if there is one."""
+    moment: Moment | None = None
+    """Where it is shown even though the other frames agree on something else."""
 
     @property
     def sigma(self) -> float:
         """The noise of a typical frame, whose samples have a weight of one."""
         return float(np.median(self.noise.sigmas[self.frames]))
+
+    @property
+    def weights(self) -> Array:
+        """The weight of each frame's usual sample."""
+        return np.asarray(
+            (self.sigma / self.noise.sigmas) ** 2 * (1 if self.noise.shares is None else self.noise.shares)
+        )
+
+    @property
+    def independent(self) -> float:
+        """The number of frames, with those that repeat each other counted once."""
+        return float(len(self.frames) if self.noise.shares is None else self.noise.shares[self.frames].sum())
 
     def groups(self, frame_shape: Shape, scale: Array) -> list[Group]:
         """Return the sets of frames that can share one blur of the image.

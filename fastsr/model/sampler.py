@@ -80,6 +80,13 @@ class Sampler:
         )
         return sparse
 
+    def shifted(self, step: Array) -> "Sampler":
+        """Return the sampler of the points a (row, col) `step` of the image further, wherever they fall."""
+        other, geometry = copy.copy(self), self.geometry
+        anywhere = np.tile(ANYWHERE, (self.shape[0], 1))
+        other.geometry = geometry._replace(matrices=affine(shift=step) @ geometry.matrices, bounds=anywhere)
+        return other
+
     def node_windows(self, spare: int = 0) -> tuple[Array, Array]:
         """Return the (view, 2, row, col) nodes of the flow that each view sees, and the (view, 2) first of them.
 

@@ -10,9 +10,10 @@ from fastsr.model.burst import Burst, Views
 from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import anchored
-from fastsr.registration.dense import SMOOTH, Thumbnails, register_dense
+from fastsr.registration.dense import Thumbnails, register_dense
 from fastsr.registration.direct import register_parametric
 from fastsr.registration.flow_choice import needed_spacing
+from fastsr.registration.flow_pairs import SMOOTH
 from fastsr.registration.flow_step import respaced
 from fastsr.registration.photometry import anchored_lighting, fit_lighting, fit_shading
 from fastsr.registration.pyramid import Pyramid

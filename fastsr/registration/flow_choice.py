@@ -7,8 +7,8 @@ import numpy as np
 from fastsr.core.arrays import Array
 from fastsr.model.blur import Blur
 from fastsr.model.motion import Motion
-from fastsr.registration.dense import SMOOTH, Thumbnails
-from fastsr.registration.flow_pairs import FINE, Pair
+from fastsr.registration.dense import Thumbnails
+from fastsr.registration.flow_pairs import FINE, SMOOTH, Pair
 from fastsr.registration.flow_step import respaced
 
 _TRIED = 3  # frames

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from fastsr.core.arrays import Array
 from fastsr.model.blur import Blur
@@ -12,7 +13,16 @@ from fastsr.model.sampler import Sampler
 from fastsr.priors import Prior
 from fastsr.psf import PSF
 from fastsr.solve.basis import Basis
+from fastsr.solve.cells import Cells
 from fastsr.solve.region import Batch, Region
+
+
+class Verdict(NamedTuple):
+    """What the other frames say of each place of a region."""
+
+    cells: Cells
+    values: Array
+    """Above zero, by how much more than usual they all stray. From 0 to -1, how surely the scene changes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +36,10 @@ class Estimate:
     variable: Array
     interpolated: bool
     """Whether the image is still an interpolation, from which aliased detail differs much."""
+    last_change: Array | None = None
+    """What the solver's last step added to the variable, which tells where it has yet to converge."""
+    verdict: Verdict | None = None
+    """That of `fastsr.solve.consensus`, which the weights take into account."""
 
     @classmethod
     def of(cls, region: Region, camera: Camera, basis: Basis, image: Array, *, interpolated: bool) -> "Estimate":
@@ -57,9 +71,9 @@ class Estimate:
         """Yield the views of some frames, with where they fall."""
         return self.region.passes(frames, self.camera.motion)
 
-    def solved(self, variable: Array) -> "Estimate":
+    def solved(self, variable: Array, last_change: Array | None = None) -> "Estimate":
         """Return the estimate at a variable that a solver found."""
-        return replace(self, variable=variable, interpolated=False)
+        return replace(self, variable=variable, interpolated=False, last_change=last_change)
 
     def under(self, prior: Prior, psfs: tuple[PSF, ...]) -> "Estimate":
         """Return the same variable and groups of frames under other settings."""

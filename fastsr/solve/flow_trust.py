@@ -7,7 +7,7 @@ from fastsr.core.devices import to_module
 from fastsr.losses import Loss, Robust
 from fastsr.model.blur import Blur
 from fastsr.model.sampler import Sampler
-from fastsr.registration.dense import SMOOTH
+from fastsr.registration.flow_pairs import SMOOTH
 from fastsr.solve.estimate import Estimate
 
 _STRAIN = 0.15  # pixels to a pixel, at which samples keep half their weight; see tools/check_flow.py
