@@ -113,3 +113,11 @@ def test_the_reach_of_a_flow_is_that_within_each_window():
     windows = np.array([[[(-5, -5), (10, 10)], [(12, 12), (20, 20)], [(20, 20), (25, 25)]]])
     assert motion.flow_reach(frames, windows).tolist() == [[2, 0, 30]]
     assert motion.flow_reach(frames).tolist() == [[30]]
+
+
+def test_a_passer_by_and_hot_pixels_call_for_no_flow(burst):
+    frames = burst.frames.copy()
+    for index, frame in enumerate(frames[1:]):
+        frame[24:38, 7 * index : 7 * index + 14] = burst.frames[0, -14:, :14].T
+    frames[np.random.default_rng(0).random(frames.shape) < 0.002] = 255
+    assert not fastsr.register(frames).dense

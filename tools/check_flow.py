@@ -9,14 +9,15 @@ import numpy as np
 from scipy import ndimage
 
 import fastsr
-from fastsr.registration import flow_pairs, flow_step
+from fastsr.registration import flow_pairs, flow_regions, flow_step
 from fastsr.solve import flow_trust, refinement
 
 NUMBERS = {
-    flow_pairs: ["_ROUGHNESS", "_SMOOTH_ROUGHNESS", "_JUMP", "_ALIASING", "_PATCH", "_INERTIA", "_REGION", "_OVERFIT"],
+    flow_pairs: ["_ROUGHNESS", "_SMOOTH_ROUGHNESS", "_JUMP", "_ALIASING", "_PATCH", "_INERTIA"],
+    flow_regions: ["_PLACE", "_WORSE", "_DISPLACEMENT", "_REGION", "_OVERFIT", "_SLIGHT"],
     flow_step: ["_STILL", "_REGION"],
     refinement: ["_ROUGHNESS", "_JUMP", "_LOOSENING"],
-    flow_trust: ["_STRAIN"],
+    flow_trust: ["_STRAIN", "_HIDDEN_FINE", "_HIDDEN_SMOOTH"],
 }
 SCALE, SIDE, COUNT, PSF = 3, 240, 11, 0.38
 

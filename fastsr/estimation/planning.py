@@ -56,8 +56,8 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
 
 
 def _flow_rounds(motion: Motion) -> int:
-    """Return the rounds that settle a flow. Each node of a smooth one has so many samples that one step will do."""
-    return 0 if not motion.dense else 1 if motion.model == "dense" and motion.spacing >= SMOOTH else _FLOW_ROUNDS
+    """Return the rounds that settle a flow. Nodes that lie far apart have so many samples that one will do."""
+    return 0 if not motion.dense else 1 if motion.model == "dense" and motion.spacing > SMOOTH else _FLOW_ROUNDS
 
 
 def _steps(solver: Solver, request: Request, *, automatic: bool, dark_ground: bool, dense: bool) -> tuple[int, ...]:

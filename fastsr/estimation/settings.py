@@ -22,6 +22,7 @@ from fastsr.request import Request
 from fastsr.solve.basis import Basis
 from fastsr.solve.consensus import judged
 from fastsr.solve.estimate import Estimate
+from fastsr.solve.flow_trust import hidden_error
 from fastsr.solve.region import Region
 from fastsr.solvers import ConjugateGradient, Solver
 
@@ -98,9 +99,7 @@ def _scene(burst: Burst, measurement: Measurement, request: Request) -> Scene:
     # Errors of the model do not average out as noise does, so they count for more among many frames.
     share = 0 if _allowed_for(request) else np.sqrt(min(len(camera.frames) / 50, 1))
     scene = scene_for_priors(burst, request.grid, camera, statistics, *np.multiply(measurement.model_error, share))
-    if camera.motion.dense:
-        # A flow has errors of its own, which frames share with their neighbours and so do not reveal.
-        scene = scene._replace(noise=scene.noise * 1.9)
+    scene = scene._replace(noise=scene.noise * hidden_error(camera.motion))
     return scene._replace(model_error=max(scene.model_error, 0.03)) if statistics.dark_ground else scene
 
 

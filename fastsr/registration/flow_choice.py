@@ -9,14 +9,14 @@ from fastsr.model.blur import Blur
 from fastsr.model.motion import Motion
 from fastsr.registration.dense import Thumbnails
 from fastsr.registration.flow_pairs import FINE, SMOOTH, Pair
-from fastsr.registration.flow_step import respaced
 
 _TRIED = 3  # frames
 _POOLING = Blur.gaussian(3.0**2)  # in thumbnail pixels
-_INSIDE = 0.85  # of the pixels pooled
+_EDGE = 4  # sigmas of a picture's blur from its edge, within which that blur saw a mirror
 # Any flow fits better than a matrix, since it fits some of the aliasing and the noise too. These lie beyond that.
 _WORSE = 3.0  # times the energy of the residuals that a fine flow leaves at one place
 _DISPLACEMENT = 0.1  # thumbnail pixels
+_SPIKE = 5.0  # tolerances, beyond which a residual adds nothing; a flow can hide a hot pixel too
 _FEW = 0.005  # of the area, for a fine flow
 _MANY = 0.02  # of the area, for a smooth one
 _WORSE_OVERALL = 1.1  # times the energy of the residuals that a smooth flow leaves
@@ -31,27 +31,37 @@ def needed_spacing(thumbnails: Thumbnails, *, drifting: bool = False) -> int | N
     if not len(others):
         return None
     # More blur than a flow is found under keeps out the aliasing, which moves too.
-    soft = replace(thumbnails, blur=max(thumbnails.step, 1.5 * thumbnails.burst.pitch - 0.5))
+    blur = max(thumbnails.step, 1.5 * thumbnails.burst.pitch - 0.5)
+    soft, edge = replace(thumbnails, blur=blur), int(_EDGE * blur / thumbnails.step)
     tried = others[np.linspace(0, len(others) - 1, min(_TRIED, len(others))).round().astype(int)]
-    energies, shares = np.mean([_trial(soft.pair(frame), soft.matrix(frame)) for frame in tried], axis=0)
+    energies, misses = zip(*(_trial(soft.pair(frame), soft.matrix(frame), edge) for frame in tried), strict=True)
+    smooth, rigid = np.sum(energies, axis=0)
+    # A flow finds a likeness of almost anything, even of a passer-by that the reference does not show. But only where
+    # something of the reference has moved do most frames lead to the same place.
+    shares = (np.mean(misses, axis=0) > 0.5).mean(axis=(1, 2))
     if shares.min() > _FEW:
         return FINE
-    return SMOOTH if shares[1] > _MANY or (drifting and energies[1] > _WORSE_OVERALL * energies[0]) else None
+    return SMOOTH if shares[1] > _MANY or (drifting and rigid > _WORSE_OVERALL * smooth) else None
 
 
-def _trial(pair: Pair, matrix: Motion) -> tuple[Array, Array]:
-    """Return what a very smooth flow and a matrix leave: the energy, and the share that a fine flow fits far better."""
+def _trial(pair: Pair, matrix: Motion, edge: int) -> tuple[Array, Array]:
+    """Return what a very smooth flow and a matrix leave: the energy, and where on the reference a fine flow wins."""
+    from scipy.ndimage import minimum_filter
+
     picture = pair.source
     fine = pair.followed(matrix)
     sigma = pair.sigma(fine)
-    smooth = pair.improved(respaced(fine, picture.frame_shape, 2 * SMOOTH * picture.step), sigma)
+    smooth = pair.smoothly_followed(matrix, 2 * SMOOTH * picture.step)
     # A matrix that is merely off calls for no flow.
     residuals = np.concatenate([pair.residuals(motion) for motion in (fine, smooth, pair.best_matrix(matrix, sigma))])
-    # Near the edge of either picture, its blur saw a mirror.
-    seen = np.pad(np.isfinite(residuals).all(axis=0)[2:-2, 2:-2], 2).astype(np.float32)
-    residuals[:, _POOLING(seen) < _INSIDE] = 0
+    seen = np.isfinite(residuals).all(axis=0)
+    residuals[:, ~seen] = 0
     residuals -= _POOLING(residuals)  # a flow would make up for errors of the lighting as well
     squares = np.square(residuals)
-    local, steepness = _POOLING(squares), _POOLING(np.square(picture.scene[1:, 0]).sum(axis=0))
-    missed = local[1:] > _WORSE * local[0] + _DISPLACEMENT**2 * steepness + sigma**2
-    return np.minimum(squares[1:], (3 * sigma) ** 2).mean(axis=(1, 2)), missed.mean(axis=(1, 2))
+    tolerance = _DISPLACEMENT**2 * _POOLING(np.square(picture.scene[1:, 0]).sum(axis=0)) + sigma**2
+    local, broad = _POOLING(squares), _POOLING(np.minimum(squares, _SPIKE * tolerance))
+    missed = (local[1:] > _WORSE * local[0] + tolerance) & (broad[1:] > broad[0] + tolerance)
+    inside = minimum_filter(seen, 2 * edge + 1, mode="constant")
+    return np.minimum(squares[1:, inside], (3 * sigma) ** 2).sum(axis=1), pair.on_target(
+        missed.astype(np.float32), fine
+    ) > 0.5

@@ -90,6 +90,12 @@ class Pair:
             errors[np.broadcast_to(weights < 0.5, errors.shape)] = np.nan
         return errors
 
+    def on_target(self, planes: Array, motion: Motion) -> Array:
+        """Return the sums of (plane, row, col) values of the source at the pixels of the target that they lead to."""
+        sums = np.zeros((len(planes), *self.target.shape), np.float32)
+        self._sampler(motion).fold(planes[None], sums)
+        return sums
+
     def sigma(self, motion: Motion) -> float:
         """Return the usual size of a residual: what noise gives, and what aliasing and interpolation do."""
         errors = np.abs(self.residuals(motion).ravel()[::7])

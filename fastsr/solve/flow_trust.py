@@ -1,4 +1,4 @@
-"""How far a flow that was estimated can be trusted, which its own shape tells."""
+"""What the errors of an estimated flow mean for the weights and for the prior."""
 
 import numpy as np
 
@@ -6,12 +6,25 @@ from fastsr.core.arrays import Array
 from fastsr.core.devices import to_module
 from fastsr.losses import Loss, Robust
 from fastsr.model.blur import Blur
+from fastsr.model.motion import Motion
 from fastsr.model.sampler import Sampler
 from fastsr.registration.flow_pairs import SMOOTH
 from fastsr.solve.estimate import Estimate
 
-_STRAIN = 0.15  # pixels to a pixel, at which samples keep half their weight; see tools/check_flow.py
+# tools/check_flow.py shows what halving or doubling these costs.
+_STRAIN = 0.15  # pixels to a pixel, at which samples keep half their weight
+_HIDDEN_FINE, _HIDDEN_SMOOTH = 0.9, 0.6  # of the noise
+
 _AROUND = 4  # nodes around one that its trust depends on
+
+
+def hidden_error(motion: Motion) -> float:
+    """Return how many times the measured noise a prior must allow for.
+
+    A flow has errors of its own, which frames share with their neighbours and so do not reveal.
+    """
+    smooth = motion.model == "dense" and motion.spacing >= SMOOTH
+    return 1 + motion.dense * (_HIDDEN_SMOOTH if smooth else _HIDDEN_FINE)
 
 
 def trust_at_nodes(nodes: Array, spacing: int) -> Array:
