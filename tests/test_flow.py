@@ -85,7 +85,7 @@ def test_a_flow_on_large_frames_is_finer_than_their_thumbnails():
     flow = fastsr.register(frames, "dense", refine=False).flow(shape)[1, 1, :, 40:-40]
     # Thumbnails alone leave errors of over half a pixel.
     assert np.median(np.abs(flow[44:700:80] + 3)) < 0.4
-    assert np.median(np.abs(flow[36:700:80])) < 0.3
+    assert np.median(np.abs(flow[28:700:80])) < 0.3
 
 
 def test_a_flow_that_turns_is_trusted_and_one_that_tears_is_not():

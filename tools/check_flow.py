@@ -14,7 +14,7 @@ from fastsr.solve import flow_trust, refinement
 
 NUMBERS = {
     flow_pairs: ["_ROUGHNESS", "_SMOOTH_ROUGHNESS", "_JUMP", "_ALIASING", "_PATCH", "_INERTIA"],
-    flow_regions: ["_PLACE", "_WORSE", "_DISPLACEMENT", "_REGION", "_OVERFIT", "_SLIGHT"],
+    flow_regions: ["_PLACE", "_WORSE", "_DISPLACEMENT", "_REGION", "_OVERFIT", "_SLIGHT", "_BROAD"],
     flow_step: ["_STILL", "_REGION"],
     refinement: ["_ROUGHNESS", "_JUMP", "_LOOSENING"],
     flow_trust: ["_STRAIN", "_HIDDEN_FINE", "_HIDDEN_SMOOTH"],

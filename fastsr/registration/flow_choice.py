@@ -62,6 +62,5 @@ def _trial(pair: Pair, matrix: Motion, edge: int) -> tuple[Array, Array]:
     local, broad = _POOLING(squares), _POOLING(np.minimum(squares, _SPIKE * tolerance))
     missed = (local[1:] > _WORSE * local[0] + tolerance) & (broad[1:] > broad[0] + tolerance)
     inside = minimum_filter(seen, 2 * edge + 1, mode="constant")
-    return np.minimum(squares[1:, inside], (3 * sigma) ** 2).sum(axis=1), pair.on_target(
-        missed.astype(np.float32), fine
-    ) > 0.5
+    energies = np.minimum(squares[1:, inside], (3 * sigma) ** 2).sum(axis=1)
+    return energies, pair.on_target(missed.astype(np.float32), fine) > 0.5

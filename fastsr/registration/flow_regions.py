@@ -23,6 +23,7 @@ _DISPLACEMENT = 0.1  # that must be left unexplained besides
 _REGION = 8.0  # the sigma over which a smooth flow is judged against none
 _OVERFIT = 1.2  # times the energy of the residuals under a smooth flow that a still region has without it
 _SLIGHT = 1.0  # a greater difference is kept without evidence, as on the blank parts of a moving thing
+_BROAD = 0.25  # the share of a place that it must cover; strong aliasing misleads a few nodes at a time as far
 
 
 def simplified(pair: Pair, fine: Motion) -> Motion:
@@ -40,7 +41,9 @@ def simplified(pair: Pair, fine: Motion) -> Motion:
     def chosen(simple: Motion, rich: Motion, evidence: Array, pooling: float) -> Motion:
         plain, detailed = np.asarray(simple.nodes), np.asarray(rich.nodes)
         pooled = enlarged(Blur.gaussian(pooling**2)(evidence[None]), (plain.shape[2], plain.shape[3]), FINE)
-        needed = (pooled > 0) | (np.abs(detailed - plain).max(axis=1) > _SLIGHT * picture.step)
+        apart = np.abs(detailed - plain).max(axis=1) > _SLIGHT * picture.step
+        broadly = Blur.gaussian((_PLACE / FINE) ** 2)(apart.astype(np.float32)) > _BROAD
+        needed = (pooled > 0) | (apart & broadly)
         return replace(simple, nodes=np.where(needed, detailed, plain))
 
     # Each pixel has one vote at most, or a moving thing would outvote a wide band of the ground around it.
