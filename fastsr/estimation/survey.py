@@ -47,7 +47,9 @@ class Survey(NamedTuple):
     """There are no signs of any unless the model was left open."""
 
 
-def survey(region: Region, camera: Camera, statistics: Statistics, request: Request) -> Survey:
+def survey(
+    region: Region, camera: Camera, statistics: Statistics, request: Request, *, keep_model: bool = False
+) -> Survey:
     """Alternate between the image of a region and all of the camera that the request leaves open."""
     estimate, settled = _start(region, camera, statistics, request), False
     estimated = isinstance(request.motion, str) and request.registration != "landmarks" and not camera.motion.dense
@@ -67,7 +69,7 @@ def survey(region: Region, camera: Camera, statistics: Statistics, request: Requ
         estimate = replace(estimate, camera=replace(before, noise=request.noise or noise))
 
         # Until the frames have settled once, their errors would pass for a richer model.
-        fitted = before.motion.model if model and not round_ else model
+        fitted = before.motion.model if model and (keep_model or not round_) else model
         estimate = _refined(replace(seen, estimate=estimate), fitted, leverage, request)
         if not request.lighting:
             estimate = replace(estimate, camera=replace(estimate.camera, lighting=relit_by(before, misfit.exposures)))
