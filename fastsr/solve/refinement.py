@@ -19,7 +19,7 @@ from fastsr.solve.region import Batch
 _SLACK = 0.3  # frame pixels of misalignment at which a sample starts to lose its say
 # The `Smoothness` of a flow; see tools/check_flow.py. An image bends to meet a flow that is wrong in detail, so this
 # one is stiff, except across the edges that were found between the frames.
-_ROUGHNESS, _JUMP, _LOOSENING = 0.0075, 0.01, 0.75  # the first two in pixels to a pixel
+_ROUGHNESS, _JUMP, _LOOSENING = 0.0075, 0.005, 0.75  # the first two in pixels to a pixel
 _PENALTY = 8  # variances that each parameter of a motion model must explain
 
 
