@@ -9,7 +9,9 @@ from fastsr.estimation.measurement import Measurement
 from fastsr.estimation.settings import Settings, choose_settings
 from fastsr.losses import L1, Robust, Squared
 from fastsr.model.burst import Burst
+from fastsr.model.motion import Motion
 from fastsr.priors import HuberBlend, Learned
+from fastsr.registration.flow_pairs import SMOOTH
 from fastsr.request import Request
 from fastsr.solve.plan import Decision, Plan
 from fastsr.solvers import ConjugateGradient, Solver
@@ -41,7 +43,7 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
         ),
         ftol=_FTOL if automatic else 0.0,
         start=request.start,
-        flow_rounds=_FLOW_ROUNDS if estimated and camera.motion.dense and not joint else 0,
+        flow_rounds=_flow_rounds(camera.motion) if estimated and not joint else 0,
         joint=joint,
         blocks=request.blocks,
         rehearsal=measurement.patches if automatic else None,
@@ -52,6 +54,11 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
         decisions=(),
     )
     return replace(plan, decisions=tuple(_decisions(plan, burst, settings, request)))
+
+
+def _flow_rounds(motion: Motion) -> int:
+    """Return the rounds that settle a flow. Nodes that lie far apart have so many samples that one will do."""
+    return 0 if not motion.dense else 1 if motion.model == "dense" and motion.spacing > SMOOTH else _FLOW_ROUNDS
 
 
 def _steps(solver: Solver, request: Request, *, automatic: bool, dark_ground: bool, dense: bool) -> tuple[int, ...]:

@@ -10,8 +10,8 @@ from fastsr.core.grid import transform
 from fastsr.estimation.exposures import relit_by, smeared_by, smears_of
 from fastsr.estimation.misfit import Misfit, misfit_of
 from fastsr.estimation.noise import ModelError, measure_noise
-from fastsr.estimation.residuals import sample_residuals
 from fastsr.estimation.scene import Statistics, scene_for_priors
+from fastsr.estimation.warping import Warping, signs_of_warping
 from fastsr.losses import Robust
 from fastsr.model.camera import Camera
 from fastsr.model.fold import Fold
@@ -34,7 +34,6 @@ _SOLVER = ConjugateGradient(maxiter=3, rtol=0, line_tolerance=0.3)
 _PATIENT = replace(_SOLVER, maxiter=10)  # bright points stand thousands of times above the noise, and take longer
 _SETTLED = 0.06  # frame pixels by which a round may move the frames and leave too little error to pass for warping
 _BLUR_SETTLED = 0.1  # frame pixels squared
-_WARPED = 0.012  # frame pixels of local displacement from which motion counts as dense
 
 
 class Survey(NamedTuple):
@@ -44,8 +43,8 @@ class Survey(NamedTuple):
     folds: list[Fold]
     """Those that the image was solved from."""
     model_error: ModelError
-    warped: bool
-    """Whether the model was left open, and the frames are warped in ways that no matrix describes."""
+    warping: Warping
+    """There are no signs of any unless the model was left open."""
 
 
 def survey(
@@ -68,11 +67,6 @@ def survey(
         misfit = misfit_of(estimate, [scene[0] for scene in seen.scenes])
         noise, model_error = _noise(misfit, before, leverage, statistics.noise_floor)
         estimate = replace(estimate, camera=replace(before, noise=request.noise or noise))
-        if model == "auto" and last:
-            residuals = sample_residuals(seen, warping=True)
-            # Other errors of the model look a little like displacements too.
-            if residuals.warping > max(_WARPED, 0.38 * model_error.displacement) and residuals.significance > 3:
-                return Survey(estimate, folds, model_error, warped=True)
 
         # Until the frames have settled once, their errors would pass for a richer model.
         fitted = before.motion.model if model and (keep_model or not round_) else model
@@ -84,7 +78,8 @@ def survey(
         estimate = _with_own_blurs(estimate, misfit, request)
         sharpening = np.abs(smears_of(estimate.camera) - smears_of(before)).max()
         settled = _movement(region, before, estimate.camera) < _SETTLED and sharpening < _BLUR_SETTLED
-    return Survey(estimate, folds, model_error, warped=False)
+    warping = signs_of_warping(seen, model_error) if model == "auto" else Warping()
+    return Survey(estimate, folds, model_error, warping)
 
 
 def _start(region: Region, camera: Camera, statistics: Statistics, request: Request) -> Estimate:
