@@ -30,6 +30,11 @@ class Cells:
         rows, columns = (np.array(region.shape) / pixels + shift).astype(int).tolist()
         return cls(region, (rows + 2, columns + 2), 1 / pixels, shift)
 
+    @property
+    def origin(self) -> Array:
+        """The place of the first cell among those of the whole output."""
+        return np.asarray(np.rint((self.region.corners[0] - self.region.margin) * self.zoom - self.shift), int)
+
     def sampler(self, batch: Batch, motion: Motion, tops: Array | int = 0, mosaic: Array | None = None) -> Sampler:
         """Return where the views of a batch fall on the cells, or on copies of them that start at the rows `tops`."""
         region, (_, _, *view_shape) = self.region, batch.views.values.shape
@@ -52,7 +57,7 @@ class Cells:
         frames, numbers = np.unique(batch.frames, return_inverse=True)
         sampler = self.sampler(batch, motion, numbers * rows, mosaic)  # one fold serves all frames
         sums: Array = region.burst.module.zeros((values.shape[1] * sampler.planes, *sampler.image_shape), values.dtype)
-        sampler.fold(np.ascontiguousarray(values), sums)
+        sampler.fold(region.burst.module.ascontiguousarray(values), sums)
         return sums.reshape(len(sums), len(frames), rows, columns)
 
     def enlarged(self, planes: Array) -> Array:

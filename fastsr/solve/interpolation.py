@@ -14,6 +14,7 @@ from fastsr.solve.cells import Cells, quantile, spread_in_time
 from fastsr.solve.region import Batch, Region
 
 _WITNESSES = 5
+_COARSER = 3  # times
 _FAINT = 1e-4  # a total weight below which a pixel has no samples
 
 
@@ -42,7 +43,8 @@ def interpolated(region: Region, camera: Camera, frames: Array) -> Array:
     sums = splat(
         region, region.passes(frames, camera.motion), lambda batch, _: batch.views.values, camera.lighting.table
     )
-    return region.extended(filled(sums, splat(region, region.passes(frames, camera.motion), None)))
+    totals = splat(region, region.passes(frames, camera.motion), None)
+    return region.extended(filled(sums, totals, region.corners[0] - region.margin))
 
 
 def sharpened(interpolation: Array, variance: float) -> Array:
@@ -76,23 +78,33 @@ def first_image(region: Region, camera: Camera, frames: Array) -> Array:
             layers.append((sums[:, number] - offset) / gain)
     middle = quantile(layers, 0.5)
     known = np.isfinite(middle)
+    middle = filled(np.nan_to_num(middle), known.astype(burst.dtype), cells.origin)
     # Gathering on the cells and enlarging them each blur by a sixth of a cell squared.
-    image = cells.enlarged(sharpened(filled(np.nan_to_num(middle), known.astype(burst.dtype)), 2 * burst.pitch**2 / 6))
+    image = cells.enlarged(sharpened(middle, 2 * burst.pitch**2 / 6))
     if len(frames) > _WITNESSES and not known.all():
         unseen = region.extended(cells.enlarged(known.astype(burst.dtype))) == 0
         image = np.where(unseen, interpolated(region, camera, frames), image) if unseen.any() else image
     return region.extended(image)
 
 
-def filled(sums: Array, totals: Array) -> Array:
-    """Return sums over totals, filled in from ever coarser grids where the totals vanish. Both are overwritten."""
+def filled(sums: Array, totals: Array, origin: Array) -> Array:
+    """Return sums over totals, filled in from ever coarser grids where the totals vanish. Both are overwritten.
+
+    `origin` is the place of their first element on a grid that all tiles share, and so do the coarser grids.
+    """
     faint = totals.dtype.type(_FAINT)
     gaps = totals < faint
     if min(sums.shape[1:]) > 1 and gaps.any():
-        blur, rows = Blur.gaussian(2.0, sums.dtype), range(0, sums.shape[1], 3)
-        coarse = filled(*(blur(planes, rows=rows)[..., ::3].copy() for planes in (sums, totals)))
+        top, left = np.minimum(-origin % _COARSER, np.subtract(sums.shape[1:], 1)).tolist()
+        blur, rows = Blur.gaussian(2.0, sums.dtype), range(top, sums.shape[1], _COARSER)
+        fewer_sums, fewer_totals = (blur(each, rows=rows)[..., left::_COARSER].copy() for each in (sums, totals))
+        coarse = filled(fewer_sums, fewer_totals, -(-origin // _COARSER))
         for plane, (values, fallback) in enumerate(zip(sums, coarse, strict=True)):
             down, right = np.divmod(np.flatnonzero(gaps[plane % len(gaps)]), values.shape[1])
-            values[down, right] += (faint - totals[plane % len(gaps), down, right]) * fallback[down // 3, right // 3]
+            nearest = tuple(
+                np.clip((place - first + _COARSER // 2) // _COARSER, 0, size - 1)
+                for place, first, size in zip((down, right), (top, left), fallback.shape, strict=True)
+            )
+            values[down, right] += (faint - totals[plane % len(gaps), down, right]) * fallback[nearest]
     sums /= np.maximum(totals, faint, out=totals)
     return sums
