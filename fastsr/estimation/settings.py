@@ -126,7 +126,7 @@ def _pilot(
         return validation, best
     if not dark_ground:  # a larger weight would shave the flux off faint stars
         best = tune_setting(validation, best, "weight", ["weight"])
-    if guess.stiffness:
+    if guess.stiffness and not dark_ground:
         best = tune_setting(validation, best, "stiffness", [])
     if unexplained:
         best = tune_shape(validation, best, with_fill(open_psfs, 0.0))

@@ -53,8 +53,11 @@ def sharpened(interpolation: Array, variance: float) -> Array:
     return combine(2, interpolation, -1, blurred, blurred)
 
 
-def first_image(region: Region, camera: Camera, frames: Array) -> Array:
-    """Return a soft image to start from. As the median of a few frames, it has no wild pixel or passing thing."""
+def first_image(region: Region, camera: Camera, frames: Array, *, crisp: bool = True) -> Array:
+    """Return a soft image to start from. As the median of a few frames, it has no wild pixel or passing thing.
+
+    Unless it is to be `crisp`, it is nowhere darker or brighter than the frames.
+    """
     if len(frames) < 3:
         return interpolated(region, camera, frames)
     burst, cells, layers = region.burst, Cells.of(region, 1), list[Array]()
@@ -80,7 +83,7 @@ def first_image(region: Region, camera: Camera, frames: Array) -> Array:
     known = np.isfinite(middle)
     middle = filled(np.nan_to_num(middle), known.astype(burst.dtype), cells.origin)
     # Gathering on the cells and enlarging them each blur by a sixth of a cell squared.
-    image = cells.enlarged(sharpened(middle, 2 * burst.pitch**2 / 6))
+    image = cells.enlarged(sharpened(middle, 2 * burst.pitch**2 / 6) if crisp else middle)
     if len(frames) > _WITNESSES and not known.all():
         unseen = region.extended(cells.enlarged(known.astype(burst.dtype))) == 0
         image = np.where(unseen, interpolated(region, camera, frames), image) if unseen.any() else image

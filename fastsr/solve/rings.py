@@ -18,7 +18,7 @@ def without_rings(image: Array, seen: Array, noise: float, scale: float) -> Arra
         lines[1:] = pairs
         np.minimum(lines[:-1], pairs, out=lines[:-1])
     blur = Blur.gaussian(0.55, image.dtype)
-    for _ in range(int(3 * scale**2) + 2):
+    for _ in range(int(2 * scale**2) + 2):
         # How far to trust the smoothed image grows steadily with the shortfall, so that tiles agree.
         shares = np.minimum(8 * blur(np.clip((bound - image) / (2 * noise), 0, 1)), 1)
         if not shares.any():

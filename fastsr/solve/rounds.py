@@ -131,6 +131,6 @@ def finished_image(estimate: Estimate, plan: Plan, part: tuple[slice, slice] = n
     """Return the image of a region's first box, or of a part of it, in the units and the layout of the frames."""
     region, camera, image = estimate.region, estimate.camera, estimate.image()
     if plan.remove_rings:
-        seen = first_image(region, camera, camera.frames)
+        seen = first_image(region, camera, camera.frames, crisp=False)
         image = without_rings(image.copy(), seen, camera.sigma, float(estimate.scale.max()) * region.burst.pitch)
     return region.burst.restored(region.crop(image)[:, *part])
