@@ -21,6 +21,7 @@ from fastsr.request import Request
 from fastsr.solve.basis import Basis
 from fastsr.solve.consensus import judged
 from fastsr.solve.estimate import Estimate
+from fastsr.solve.flow_trust import nearby
 from fastsr.solve.interpolation import first_image
 from fastsr.solve.objective import Objective
 from fastsr.solve.refinement import Comparisons, compare, refined_flow, refined_matrices
@@ -91,12 +92,17 @@ def _start(region: Region, camera: Camera, statistics: Statistics, request: Requ
 
 
 def _noise(misfit: Misfit, camera: Camera, leverage: float, floor: float) -> tuple[Noise, ModelError]:
-    """Return the noise of all frames. Those that are not used have the usual one."""
+    """Return the noise of all frames. Those that are not used, or far away in time, have the usual one.
+
+    What distant frames add to the residuals is change, which the weights of their samples deal with.
+    """
+    near = nearby(camera.motion, camera.frames)
+    misfit = Misfit(*(each[near] for each in misfit))
     noise, model_error = measure_noise(misfit, (1 - leverage) ** -0.5, floor, camera.sigma)
 
     def of_all(values: Array) -> Array:
         filled = np.full(len(camera.psfs), np.median(values))
-        filled[camera.frames] = values
+        filled[camera.frames[near]] = values
         return filled
 
     shares = None if noise.shares is None else of_all(noise.shares)

@@ -18,6 +18,24 @@ _HIDDEN_FINE, _HIDDEN_SMOOTH = 0.9, 0.6  # of the noise
 _AROUND = 4  # nodes around one that its trust depends on
 
 
+def has_edges(motion: Motion) -> bool:
+    """Return whether a flow was estimated, and is fine enough to follow things that move by themselves."""
+    return motion.model == "dense" and motion.dense and motion.spacing < SMOOTH
+
+
+def nearby(motion: Motion, frames: Array) -> Array:
+    """Return which frames have a flow that goes at most twice as far as that of the two nearest ones.
+
+    Things change as they move, so those are the frames near in time, whatever their order.
+    Where all frames stray alike, as through turbulent air, all are near.
+    """
+    if not has_edges(motion):
+        return np.ones(len(frames), bool)
+    travels = np.abs(np.asarray(motion.nodes)[frames, :, ::_AROUND, ::_AROUND]).mean(axis=(1, 2, 3), dtype=float)
+    nearest = np.sort(travels[travels > 0])[:2]
+    return np.asarray(travels <= 2 * nearest.sum() / max(len(nearest), 1))
+
+
 def hidden_error(motion: Motion) -> float:
     """Return how many times the measured noise a prior must allow for.
 
@@ -42,7 +60,7 @@ def trust_at_nodes(nodes: Array, spacing: int) -> Array:
 def with_flow_trust(masks: Array | None, sampler: Sampler, estimate: Estimate, loss: Loss) -> Array | None:
     """Return the masks of some views, lessened where their flow is in doubt. A flow that the user made is not."""
     motion, burst = estimate.camera.motion, estimate.burst
-    if motion.model != "dense" or not motion.dense or motion.spacing >= SMOOTH or not isinstance(loss, Robust):
+    if not (has_edges(motion) and isinstance(loss, Robust)):
         return masks
     nodes, corners = sampler.node_windows(_AROUND)
     trust = sampler.from_nodes(
