@@ -12,7 +12,7 @@ from fastsr.model.motion import Motion
 from fastsr.model.motion.models import Blocks
 from fastsr.model.noise import Noise
 from fastsr.result import Result
-from fastsr.simulation import simulate
+from fastsr.simulation import Flaws, simulate
 from fastsr.tiling.delivery import Cancelled, State
 from fastsr.video import super_resolve_video
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Blocks",
     "Cancelled",
+    "Flaws",
     "ImagingOperator",
     "Lighting",
     "Motion",

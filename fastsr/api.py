@@ -1,6 +1,6 @@
 """The entry points. They call the stages and do nothing else."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from fastsr.core import parallel
 from fastsr.core.arrays import expect_temporaries
 from fastsr.core.grid import Scale
-from fastsr.estimation.measurement import measure
+from fastsr.estimation.measurement import Measurement, measure
+from fastsr.estimation.pattern import find_pattern, fits_in_memory
 from fastsr.estimation.planning import choose
 from fastsr.losses import Loss
 from fastsr.model.burst import Burst
@@ -27,6 +28,7 @@ from fastsr.request import Request
 from fastsr.result import Result, assemble
 from fastsr.solvers import Solver
 from fastsr.tiling.delivery import MEMORY, Callback, memory_for_views
+from fastsr.tiling.executors import Local
 from fastsr.tiling.run import solve_tiles
 
 
@@ -44,11 +46,13 @@ def super_resolve(
     lighting: Lighting | bool = True,
     psf: PSFLike | None = None,
     noise: Noise | float | Sequence[float] | None = None,
+    pattern: ArrayLike | bool = True,
     prior: Prior | str = "huber-blend",
     loss: Loss | str = "robust",
     solver: Solver | str = "cg",
     x0: ArrayLike | str | None = None,
-    tuning: str = "holdout",
+    oversampling: int | None = None,
+    tuning: str = "fitted",
     marginalize: bool | float = False,
     uncertainty: bool = False,
     samples: int = 0,
@@ -96,6 +100,8 @@ def super_resolve(
         A number is the sigma of the camera's whole blur in frame pixels, and a 2-D array a kernel in output pixels.
     noise : float, one for each frame, or Noise, optional
         Its standard deviation, in the units of the frames.
+    pattern : bool or (h, w[, C]) array
+        Whether to estimate offsets that stay with the sensor's pixels and columns, or the ones to take off.
     prior : str or an object of `fastsr.priors`
         ``"none"``, ``"tikhonov"``, ``"gaussian"``, ``"gaussian-process"``, ``"huber"``, ``"huber-laplacian"``,
         ``"huber-directional"``, ``"huber-blend"``, ``"tv"``, ``"btv"`` or ``"learned"``, or your own
@@ -104,9 +110,13 @@ def super_resolve(
     solver : {"cg", "steepest", "stochastic"} or an object of `fastsr.solvers`
     x0 : array or "bilinear", optional
         The image to start from, or the interpolated reference. By default it is the mean of a few frames.
-    tuning : {"holdout", "evidence", "variational"}
-        What chooses the prior's weight: frames that are held out; or, along with the noise, the evidence under a
-        Gaussian prior, or variational inference under `prior` itself.
+    oversampling : {1, 2}, optional
+        How many times finer than the output the image is solved. By default 2 at scales under 1.5, unless `prior`
+        or a kernel in output pixels is given.
+    tuning : {"fitted", "holdout", "evidence", "variational"}
+        What chooses the prior's settings: a model that was fitted on simulated cameras, which frames that are held out
+        follow up for any prior but the default; those frames for that one too; or, along with the noise, the evidence
+        under a Gaussian prior, or variational inference under `prior` itself.
     marginalize : bool or float
         Whether to allow for errors of each frame's motion and lighting. A number is the motion's error in frame
         pixels, which is otherwise estimated.
@@ -157,11 +167,19 @@ def super_resolve(
     with parallel.using(workers):
         burst, request, delivery = prepare(frames, scale, keywords)
         call = delivery.executor.call  # here, or on a cluster
-        alignment = call(align, burst, request)
-        measurement = call(measure, burst, alignment, request)
+        burst, measurement = _measured(burst, request, call)
         plan = call(choose, burst, measurement, request)
         outcome = solve_tiles(burst, plan, delivery)
     return assemble(burst, plan, delivery, outcome)
+
+
+def _measured(burst: Burst, request: Request, call: Callable[..., Any]) -> tuple[Burst, Measurement]:
+    """Align and measure the frames; and again without the sensor's pattern, if they turn out to have one."""
+    measurement = call(measure, burst, call(align, burst, request), request)
+    if request.pattern is True and measurement.patterned and fits_in_memory(burst, request):
+        burst = burst.less(call(find_pattern, burst, measurement, request))
+        measurement = call(measure, burst, call(align, burst, request), request)
+    return burst, measurement
 
 
 DEFAULTS: Mapping[str, Any] = MappingProxyType(super_resolve.__kwdefaults__ or {})
@@ -209,8 +227,9 @@ def register(
         burst = Burst.of(frames, masks, bayer)
         burst = burst.without(defects) if (defects := find_defects(burst)) else burst
         request = Request.of(burst, 2 if burst.count < 10 else 3, keywords, memory_for_views(MEMORY))
-        alignment = align(burst, request)
-        return measure(burst, alignment, request).camera.motion if refine or request.blocks else alignment.motion
+        if not (refine or request.blocks):
+            return align(burst, request).motion
+        return _measured(burst, request, Local().call)[1].camera.motion
 
 
 def warm_up(dtype: DTypeLike = np.float32) -> None:

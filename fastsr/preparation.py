@@ -21,12 +21,12 @@ def prepare(frames: Any, scale: Scale, keywords: Mapping[str, Any]) -> tuple[Bur
     burst = Burst.of(frames, keywords["masks"], keywords["bayer"], keywords["dtype"]).on(keywords["device"])
     request = Request.of(burst, scale, keywords, memory)
     _check_device(burst, request, posterior=bool(keywords["uncertainty"] or keywords["samples"]))
-    delivery = Delivery.of(burst, request.grid, keywords)
+    delivery = Delivery.of(burst, request.grid.output, keywords)
     expect_temporaries(delivery.memory / 10)
     if defects := delivery.executor.call(find_defects, burst):
         burst = burst.without(defects)
         request = Request.of(burst, scale, keywords, memory)
-    return burst, request, delivery
+    return burst if isinstance(request.pattern, bool) else burst.less(request.pattern), request, delivery
 
 
 def _check_device(burst: Burst, request: Request, *, posterior: bool) -> None:

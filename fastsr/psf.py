@@ -12,8 +12,12 @@ from numpy.typing import DTypeLike
 
 from fastsr.core.arrays import Array, finite
 from fastsr.model.blur import Blur
+from fastsr.model.sharpening import Sharpening
 
-__all__ = ["PSF", "Gaussian", "Kernel", "Smeared"]
+__all__ = ["PSF", "Defocused", "Gaussian", "Kernel", "Sharpened", "Smeared"]
+
+BILINEAR = 1 / 6
+"""The variance that bilinear sampling adds, in pixels squared."""
 
 WIDEST = 16.0
 """The greatest sigma, in frame pixels."""
@@ -47,7 +51,7 @@ class PSF(ABC):
         damping = np.abs(self.transfer(np.array([0.5, 0]), np.array([0, 0.5]), scale)).prod()
         return float(2 * np.sqrt(max(-np.log(damping + 1e-300), 0)))
 
-    def blur(self, scale: Array, dtype: DTypeLike, jacobian: Array | None = None, sampling: float = 1 / 6) -> Blur:
+    def blur(self, scale: Array, dtype: DTypeLike, jacobian: Array | None = None, sampling: float = BILINEAR) -> Blur:
         """Return the blur on a grid that, together with bilinear sampling, makes this PSF.
 
         `jacobian` takes a (row, col) step in the frame to one on the grid, which is the output's by default.
@@ -172,6 +176,69 @@ class Kernel(PSF):
 
 
 @dataclass(frozen=True)
+class Defocused(PSF):
+    """A PSF that is spread over a disc, as by a lens that is out of focus.
+
+    Parameters
+    ----------
+    psf : PSF
+        That of the camera in focus.
+    radius : float
+        In frame pixels.
+    """
+
+    psf: PSF
+    radius: float
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.psf, PSF) and 0 < self.radius <= 2 * WIDEST):
+            raise ValueError(f"a defocused PSF needs a PSF, and a positive radius of up to {2 * WIDEST:g}")
+
+    def transfer(self, rows: Array, columns: Array, scale: Array) -> Array:  # noqa: D102
+        from scipy.special import j1
+
+        phase = self.radius * np.hypot(rows, columns) + 1e-9
+        return np.asarray(self.psf.transfer(rows, columns, scale) * 2 * j1(phase) / phase)
+
+    def reach(self, scale: Array) -> float:  # noqa: D102
+        return min(self.psf.reach(scale) + self.radius, float(np.hypot(self.psf.reach(scale), 1.5 * self.radius)))
+
+
+@dataclass(frozen=True)
+class Sharpened(PSF):
+    """The PSF of a camera that sharpens: it adds `amount` times the difference between a frame and a blurred copy.
+
+    Parameters
+    ----------
+    psf : PSF
+        That of optics and pixel.
+    amount : float
+        From 0 to 4.
+    radius : float
+        The sigma of that blur, from 0.3 to 4 frame pixels.
+    """
+
+    psf: PSF
+    amount: float
+    radius: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.psf, PSF) and 0 <= self.amount <= 4 and 0.3 <= self.radius <= 4):
+            raise ValueError("a sharpened PSF needs a PSF, an amount from 0 to 4, and a radius from 0.3 to 4")
+
+    @property
+    def sharpening(self) -> Sharpening:
+        """What the camera does to its frames."""
+        return Sharpening(self.amount, self.radius)
+
+    def transfer(self, rows: Array, columns: Array, scale: Array) -> Array:  # noqa: D102
+        return np.asarray(self.psf.transfer(rows, columns, scale) * self.sharpening.transfer(rows, columns))
+
+    def reach(self, scale: Array) -> float:  # noqa: D102
+        return float(np.hypot(self.psf.reach(scale), 3.5 * self.radius))
+
+
+@dataclass(frozen=True)
 class Smeared(PSF):
     """The PSF of a frame that shake, defocus or seeing has blurred more than the others.
 
@@ -240,4 +307,17 @@ def per_frame(psf: PSFLike, count: int) -> tuple[PSF, ...]:
 
 def with_fill(psfs: tuple[PSF, ...], fill: float) -> tuple[PSF, ...]:
     """Return the PSFs with a fill wherever it was left open."""
-    return rebased(psfs, lambda psf: replace(psf, fill=fill) if isinstance(psf, Gaussian) and psf.fill is None else psf)
+
+    def filled(psf: PSF) -> PSF:
+        if isinstance(psf, Defocused | Sharpened):
+            return replace(psf, psf=filled(psf.psf))
+        return replace(psf, fill=fill) if isinstance(psf, Gaussian) and psf.fill is None else psf
+
+    return rebased(psfs, filled)
+
+
+def split_sharpening(psfs: tuple[PSF, ...]) -> tuple[tuple[PSF, ...], Sharpening | None]:
+    """Return the PSFs without the sharpening that all of them end with, and that sharpening."""
+    inner = tuple(psf.psf for psf in psfs if isinstance(psf, Sharpened))
+    kinds = {psf.sharpening for psf in psfs if isinstance(psf, Sharpened)}
+    return (inner, kinds.pop()) if len(inner) == len(psfs) and len(kinds) == 1 else (psfs, None)

@@ -15,11 +15,14 @@ from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import GENERATORS, Blocks
 from fastsr.model.noise import Noise
-from fastsr.psf import PSF, per_frame
+from fastsr.model.sharpening import Sharpening
+from fastsr.psf import PSF, Kernel, per_frame, split_sharpening, unsmeared
 
 MODELS = ("auto", *GENERATORS, "dense")
-TUNINGS = ("holdout", "evidence", "variational")
+TUNINGS = ("fitted", "holdout", "evidence", "variational")
 MOST_SCALE = 64
+
+_FINE_ENOUGH = 1.5  # the scale below which bilinear sampling errs more than the noise does, on sharp scenes
 
 
 class Guess(NamedTuple):
@@ -34,6 +37,7 @@ class Request:
     """What the user asked for. Whatever is None is to be estimated. Lighting, noise and start are normalised."""
 
     grid: Grid
+    """That which the image is solved on."""
     reference: int | str
     """A frame's index, ``"auto"``, ``"mean"`` or ``"sharpest"``."""
     sharpest: int | None
@@ -43,6 +47,10 @@ class Request:
     registration: Blocks | str | None
     lighting: Lighting | None
     psfs: tuple[PSF, ...] | None
+    """Without the `sharpening`."""
+    sharpening: Sharpening | None
+    pattern: Array | bool
+    """The (channel, row, col) offsets of the sensor, or whether to look for any."""
     noise: Noise | None
     prior: priors.Prior
     loss: losses.Loss
@@ -60,20 +68,26 @@ class Request:
         grid = _grid(burst, scale, keywords["roi"])
         motion, guess = keywords["motion"] if isinstance(keywords["motion"], Guess) else (keywords["motion"], None)
         motion = _motion(burst, motion)
+        psfs, sharpening = _psfs(burst, grid, keywords["psf"])
+        prior = _part(keywords["prior"], priors.Prior, priors.NAMED, "prior")
+        start = _start(burst, grid, keywords["x0"])
+        factor = _oversampling(grid, keywords["oversampling"], psfs, prior)
         return cls(
-            grid=grid,
+            grid=grid.oversampled(factor),
             reference=_reference(burst, keywords["reference"]),
             sharpest=_sharpest(burst, keywords["sharpest"]),
             motion=motion,
             guess=guess,
             registration=_registration(keywords["registration"], motion),
             lighting=_lighting(burst, keywords["lighting"]),
-            psfs=_psfs(burst, grid, keywords["psf"]),
+            psfs=psfs,
+            sharpening=sharpening,
+            pattern=_pattern(burst, keywords["pattern"]),
             noise=_noise(burst, keywords["noise"]),
-            prior=_part(keywords["prior"], priors.Prior, priors.NAMED, "prior"),
+            prior=prior,
             loss=_part(keywords["loss"], losses.Loss, losses.NAMED, "loss"),
             solver=_part(keywords["solver"], solvers.Solver, solvers.NAMED, "solver"),
-            start=_start(burst, grid, keywords["x0"]),
+            start=start.repeat(factor, axis=1).repeat(factor, axis=2) if isinstance(start, np.ndarray) else start,
             tuning=_one_of(TUNINGS, keywords["tuning"], "tuning"),
             marginalize=_marginalize(keywords["marginalize"]),
             memory=memory,
@@ -160,13 +174,37 @@ def _lighting(burst: Burst, lighting: Any) -> Lighting | None:
     return normalised
 
 
-def _psfs(burst: Burst, grid: Grid, psf: Any) -> tuple[PSF, ...] | None:
+def _psfs(burst: Burst, grid: Grid, psf: Any) -> tuple[tuple[PSF, ...] | None, Sharpening | None]:
     if psf is None:
-        return None
+        return None, None
     psfs = per_frame(psf, burst.count)
     if (width := max(each.reach(grid.scale) for each in set(psfs))) > max(burst.shape):
         raise ValueError(f"the PSF reaches {width:.0f} frame pixels, which is further than frames of {burst.shape} do")
-    return psfs
+    # A mosaic's neighbours have other colours.
+    return split_sharpening(psfs) if burst.mosaic is None else (psfs, None)
+
+
+def _oversampling(grid: Grid, factor: Any, psfs: tuple[PSF, ...] | None, prior: priors.Prior) -> int:
+    """Return the factor. A kernel in output pixels, or a prior that the user chose, is meant for the output's grid."""
+    tied = any(isinstance(psf, Kernel) and psf.oversampling is None for psf in map(unsmeared, psfs or ()))
+    if factor is None:
+        return 2 if grid.scale.min() < _FINE_ENOUGH and prior == priors.HuberBlend() and not tied else 1
+    if not (isinstance(factor, Integral) and int(factor) in (1, 2)):
+        raise ValueError(f"oversampling must be 1 or 2, not {factor!r}")
+    if tied and factor != 1:
+        raise ValueError("with oversampling, a PSF kernel needs its own: use fastsr.psf.Kernel(values, oversampling)")
+    return int(factor)
+
+
+def _pattern(burst: Burst, pattern: Any) -> Array | bool:
+    if isinstance(pattern, bool):
+        return pattern
+    if (offsets := finite(pattern, "pattern")).shape != (shape := tuple(burst.stack.shape[1:])):
+        raise ValueError(f"pattern must be True, False, or offsets in a frame's shape {shape}, not {offsets.shape}")
+    offsets = np.atleast_3d(offsets) / burst.levels.units
+    if np.abs(offsets).max() > MOST_RATIO:
+        raise ValueError("pattern is out of all proportion to the frames; give it in their units")
+    return np.array(np.moveaxis(offsets, 2, 0), burst.dtype, order="C")
 
 
 def _noise(burst: Burst, noise: Any) -> Noise | None:

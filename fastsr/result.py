@@ -13,6 +13,7 @@ from fastsr.model.burst import Burst
 from fastsr.model.defects import Defects
 from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
+from fastsr.psf import Sharpened
 from fastsr.solve.plan import Plan
 from fastsr.tiling.delivery import Delivery
 from fastsr.tiling.run import Outcome
@@ -39,7 +40,8 @@ class Result:
     motion : Motion
     lighting : Lighting
     settings : dict
-        The keywords `psf`, `noise`, `prior`, `loss` and `solver` as they were chosen, to pass back in.
+        The keywords `psf`, `pattern`, `noise`, `prior`, `loss`, `solver` and `oversampling` as they were chosen, to
+        pass back in.
     reference : int or None
         The reference frame, or None for the mean of the frames.
     used : ndarray of int
@@ -146,12 +148,16 @@ class Result:
 def assemble(burst: Burst, plan: Plan, delivery: Delivery, outcome: Outcome) -> Result:
     """Put together what the stages found, in the units of the frames."""
     camera, to_input = plan.camera, (-burst.levels.centre / burst.levels.unit, 1 / burst.levels.unit)
+    psfs = tuple(Sharpened(psf, *camera.sharpening) for psf in camera.psfs) if camera.sharpening else camera.psfs
+    pattern = None if burst.pattern is None else np.moveaxis(burst.pattern, 0, 2) * burst.levels.units
     settings = {
-        "psf": camera.psfs[0] if len(set(camera.psfs)) == 1 else camera.psfs,
+        "psf": psfs[0] if len(set(psfs)) == 1 else psfs,
+        "pattern": False if pattern is None else pattern.reshape(burst.stack.shape[1:]),
         "noise": camera.noise.converted(*to_input),
         "prior": plan.prior,
         "loss": plan.loss,
         "solver": plan.solver,
+        "oversampling": plan.grid.oversampling,
     }
     return Result(
         image=delivery.image.array,
@@ -168,7 +174,7 @@ def assemble(burst: Burst, plan: Plan, delivery: Delivery, outcome: Outcome) -> 
         costs=outcome.costs,
         status=outcome.status,
         holdout_gain=plan.holdout_gain,
-        grid=plan.grid,
+        grid=plan.grid.output,
         tiles=outcome.tiles,
         _pitch=burst.pitch,
     )

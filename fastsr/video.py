@@ -13,7 +13,6 @@ from fastsr.core.arrays import Array
 from fastsr.core.grid import Scale
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import GENERATORS
-from fastsr.psf import unsmeared
 from fastsr.registration.reference import BlankReferenceError
 from fastsr.request import Guess
 from fastsr.result import Result
@@ -71,11 +70,10 @@ def super_resolve_video(
 
     def images() -> Iterator[Array]:
         last: Result | None = None
-        settings: dict[str, Any] = {}
         for present, centre, dropped in _windows(pairs, window):
             stack, usable = zip(*present, strict=True)
             guess = last and _carried(last, dropped, centre, len(stack))
-            known = settings | {"motion": Guess(model, guess)} if guess else {}
+            known = {"motion": Guess(model, guess)} if guess else {}
             given = keywords | known | {"masks": masks if shared else usable}
             try:
                 last = super_resolve(stack, scale, reference=centre, **given)
@@ -83,7 +81,6 @@ def super_resolve_video(
                 last = None
                 yield super_resolve([np.nan_to_num(stack[centre], posinf=0, neginf=0)], scale, **keywords).image
                 continue
-            settings = settings if guess else _lasting(last.settings)
             yield last.image
 
     return images()
@@ -114,9 +111,3 @@ def _carried(last: Result, dropped: int, centre: int, count: int) -> Motion | No
     model = last.motion.model if last.motion.model in GENERATORS else "homography"
     new = dict.fromkeys(np.setdiff1d(np.arange(count), known).tolist(), "it is new")
     return Motion(matrices / matrices[:, 2:, 2:], model=model, failures=new)
-
-
-def _lasting(settings: dict[str, Any]) -> dict[str, Any]:
-    """Return the settings that hold for a whole shot. Each frame's own noise and blur are measured in each window."""
-    psf = settings["psf"]
-    return {"psf": unsmeared(psf[0] if isinstance(psf, tuple) else psf), "prior": settings["prior"]}

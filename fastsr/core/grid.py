@@ -1,7 +1,7 @@
 """How the pixels of the frames and of the output relate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -46,6 +46,8 @@ class Grid:
     frame_shape: Shape
     image_shape: Shape
     box: "Box"
+    oversampling: int = 1
+    """How many of its pixels, along each axis, are averaged into one of the `output`."""
 
     @classmethod
     def of(cls, frame_shape: Sequence[int], scale: Scale, box: "Box | None" = None) -> "Grid":
@@ -58,6 +60,16 @@ class Grid:
         whole = Box.between((0, 0), frame_shape)
         rows, columns = (round(float(size)) for size in np.multiply((box or whole).shape, factors))
         return cls(whole.shape, (rows, columns), box or whole)
+
+    def oversampled(self, factor: int) -> "Grid":
+        """Return the grid that is `factor` times as fine as the output."""
+        rows, columns = (size // self.oversampling * factor for size in self.image_shape)
+        return replace(self, image_shape=(rows, columns), oversampling=factor)
+
+    @property
+    def output(self) -> "Grid":
+        """The grid of the image that is delivered."""
+        return self.oversampled(1)
 
     @property
     def scale(self) -> Array:
@@ -87,6 +99,10 @@ class Box:
     def stop(self) -> Array:
         """The first row and column past the box."""
         return np.asarray(np.add(self.corner, self.shape))
+
+    def times(self, factor: int) -> "Box":
+        """Return the same box on a grid that is `factor` times as fine."""
+        return Box.between(np.multiply(self.corner, factor), self.stop * factor)
 
     def slices(self, origin: ArrayLike = 0) -> tuple[slice, slice]:
         """Return the index of the box in an array that starts at `origin`."""

@@ -5,26 +5,33 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastsr.core.arrays import Array
-from fastsr.estimation.bayes.spectrum import likeliest_width
+from fastsr.core.grid import corners, transform
+from fastsr.estimation.brackets import bracket_lighting
 from fastsr.estimation.changes import lingering_things
+from fastsr.estimation.features import features_of
+from fastsr.estimation.fitted import Choice, choice_for
 from fastsr.estimation.noise import ModelError
 from fastsr.estimation.patches import cut_out, probe_patches, survey_patches
-from fastsr.estimation.scene import Statistics, ceiling, colours, inspect
-from fastsr.estimation.survey import survey
+from fastsr.estimation.scene import Statistics, ceiling, colours, inspect, scene_for_priors
+from fastsr.estimation.survey import Survey, survey
 from fastsr.estimation.warping import with_flow
 from fastsr.model.burst import Burst
 from fastsr.model.camera import EVERYWHERE, Camera
 from fastsr.model.lighting import Lighting
 from fastsr.model.noise import Noise
+from fastsr.priors.base import Scene
 from fastsr.psf import Gaussian, with_fill
 from fastsr.registration.alignment import Alignment
 from fastsr.request import Request
+from fastsr.solve.flow_trust import hidden_error
 from fastsr.solve.region import Patches, Region, margin_for
 
 USUAL_PSF = Gaussian(0.38)
-"""That of a sharp camera. The search for the PSF starts here."""
+"""That of a sharp camera. Patches are surveyed under it, unless a PSF is given."""
 
 _FAINT_SHADING = 0.3  # of the noise
+_PATTERNED = 0.25  # the correlation of residuals at the same pixel of the sensor, from which there is a pattern
+_TRAVEL = 0.7  # frame pixels RMS that frames must move for a pattern to be told from the scene
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,47 +44,83 @@ class Probe:
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
-    """What the frames tell of the camera and the scene. One frame tells too little for all but the first three."""
+    """What the frames tell of the camera and the scene."""
 
     camera: Camera
     """Its PSF is still the one given, or `USUAL_PSF`."""
     statistics: Statistics
     patches: Patches
     """Those that were surveyed."""
-    model_error: ModelError = ModelError()  # noqa: RUF009
-    blur: float | None = None
-    """The sigma, in frame pixels, of the camera's and the scene's blur together, if the PSF is open."""
-    probe: Probe | None = None
+    model_error: ModelError
+    choice: Choice
+    """That of the fitted model."""
+    scene: Scene
+    """What the choice is relative to."""
+    patterned: bool
+    """Whether offsets stay with the sensor while the scene moves."""
+    probe: Probe | None
+    """One frame has none."""
 
 
 def measure(burst: Burst, alignment: Alignment, request: Request) -> Measurement:
     """Refine the motion and the lighting against a reconstruction of a few patches, and measure what is left."""
+    found, statistics = surveyed(burst, alignment, request)
+    camera, region, grid = found.estimate.camera, found.estimate.region, request.grid
+    features, scene = features_of(found, statistics), scene_of(found, statistics)
+    choice = choice_for(features, None if request.psfs is None else scene.blur)
+    if request.psfs is None and burst.mosaic is None and (sharpening := choice.unsharp_mask()):
+        camera = replace(camera, sharpening=sharpening)
+        region = Region(burst, grid, region.patches, camera, request.memory)
+        found = survey(region, camera, statistics, request, keep_model=True)
+
+    estimate, small = found.estimate, probe_patches(grid, alignment.thumbnail, region.patches)
+    camera, several = estimate.camera, len(camera.frames) > 1
+    image = cut_out(estimate.image(), region, small, margin_for(camera.psfs, grid))
+    return Measurement(
+        camera=replace(camera, moment=camera.moment or lingering_things(burst, camera)) if several else camera,
+        # The image may depend on nothing but the final camera, or passing that back in would not repeat the run.
+        statistics=replace(statistics, colours=colours(region, camera)),
+        patches=region.patches,
+        model_error=found.model_error,
+        choice=choice,
+        scene=scene,
+        patterned=features["residual of the sensor"] > _PATTERNED and _travel(camera, burst) > _TRAVEL,
+        probe=Probe(small, image) if several else None,
+    )
+
+
+def surveyed(burst: Burst, alignment: Alignment, request: Request) -> tuple[Survey, Statistics]:
+    """Return the survey of a few patches, with a flow if they need one, and what single frames tell."""
     grid, memory, patches = request.grid, request.memory, survey_patches(request.grid, alignment.thumbnail)
     camera = _first_camera(alignment, request)
     region = Region(burst, grid, patches, camera, memory)
-    camera = replace(camera, ceiling=ceiling(region, camera))
+    camera = replace(camera, ceiling=ceiling(region, camera), sharpening=request.sharpening)
     statistics = inspect(region, camera)
     camera = replace(camera, noise=request.noise or Noise(np.full(burst.count, statistics.noise)))
-    if request.lighting or _shading_matters(alignment, statistics, camera.sigma):
+    if request.lighting is None and (brackets := bracket_lighting(region, camera)):
+        camera = replace(camera, lighting=brackets)
+    elif request.lighting or _shading_matters(alignment, statistics, camera.sigma):
         camera = replace(camera, lighting=alignment.lighting)
+    if camera.lighting.shading is not None or camera.sharpening:
         region = Region(burst, grid, patches, camera, memory)
-    if len(camera.frames) == 1:
-        return Measurement(camera, statistics, patches)
 
     found = survey(region, camera, statistics, request, keep_model=alignment.model_settled)
     if flowing := with_flow(burst, alignment, found.estimate.camera, found.warping, memory):
         found = survey(Region(burst, grid, patches, flowing, memory), flowing, statistics, request)
+    return found, statistics
 
-    estimate, image, small = found.estimate, found.estimate.image(), probe_patches(grid, alignment.thumbnail, patches)
-    return Measurement(
-        camera=replace(estimate.camera, moment=camera.moment or lingering_things(burst, estimate.camera)),
-        # The image may depend on nothing but the final camera, or passing that back in would not repeat the run.
-        statistics=replace(statistics, colours=colours(estimate.region, estimate.camera)),
-        patches=patches,
-        model_error=found.model_error,
-        blur=None if request.psfs else likeliest_width(estimate, found.folds),
-        probe=Probe(small, cut_out(image, estimate.region, small, margin_for(estimate.camera.psfs, grid))),
-    )
+
+def scene_of(found: Survey, statistics: Statistics) -> Scene:
+    """Return what priors need to suggest their settings, with the errors of the model."""
+    estimate, camera = found.estimate, found.estimate.camera
+    scene = scene_for_priors(estimate.burst, estimate.region.grid, camera, statistics)
+    return scene._replace(noise=scene.noise * hidden_error(camera.motion), model_error=found.model_error.displacement)
+
+
+def _travel(camera: Camera, burst: Burst) -> float:
+    """Return the RMS distance, in frame pixels, of the frames from their mean position."""
+    places = transform(camera.motion.matrices[camera.frames], corners(burst.shape))
+    return float(np.sqrt(places.var(axis=0).sum(axis=1).mean()))
 
 
 def _first_camera(alignment: Alignment, request: Request) -> Camera:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastsr.estimation.measurement import Measurement
-from fastsr.estimation.settings import Settings, choose_settings
+from fastsr.estimation.settings import choose_settings
 from fastsr.losses import L1, Robust, Squared
 from fastsr.model.burst import Burst
 from fastsr.model.motion import Motion
@@ -53,7 +53,7 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
         holdout_gain=settings.holdout_gain,
         decisions=(),
     )
-    return replace(plan, decisions=tuple(_decisions(plan, burst, settings, request)))
+    return replace(plan, decisions=tuple(_decisions(plan, burst, request)))
 
 
 def _flow_rounds(motion: Motion) -> int:
@@ -76,7 +76,7 @@ def _steps(solver: Solver, request: Request, *, automatic: bool, dark_ground: bo
     return (*[early] * (rounds - 1), total - early * (rounds - 1))
 
 
-def _decisions(plan: Plan, burst: Burst, settings: Settings, request: Request) -> Iterator[Decision]:
+def _decisions(plan: Plan, burst: Burst, request: Request) -> Iterator[Decision]:
     """Put a plan into words."""
     camera, given = plan.camera, "given"
     left_out = ", ".join(f"frame {frame} is left out: {why}" for frame, why in camera.motion.failures.items())
@@ -93,8 +93,15 @@ def _decisions(plan: Plan, burst: Burst, settings: Settings, request: Request) -
     yield Decision("lighting", lighting, given if request.lighting else "fitted along with the motion")
     measured = "from the residuals" if len(camera.frames) > 1 else "from the smoothest areas"
     yield Decision("noise", f"{camera.sigma * burst.levels.unit:.3g}", given if request.noise else measured)
-    yield Decision("psf", str(camera.psfs[camera.frames[0]]), given if request.psfs else settings.psf_reason)
-    yield Decision("prior", str(plan.prior), given if plan.prior == request.prior else settings.prior_reason)
+    yield Decision(
+        "psf", str(camera.psfs[camera.frames[0]]), given if request.psfs else "from the spectrum and the edges"
+    )
+    if camera.sharpening:
+        yield Decision("sharpening", f"{camera.sharpening.amount:g}, undone", given if request.psfs else "likewise")
+    if burst.pattern is not None:
+        found = "it stays with the sensor" if request.pattern is True else given
+        yield Decision("pattern", f"{burst.pattern.std() * burst.levels.unit:.3g} RMS, taken off", found)
+    yield Decision("prior", str(plan.prior), given if plan.prior == request.prior else f"tuning={request.tuning!r}")
     steps = f"{type(plan.solver).__name__}, with rounds of up to {', '.join(map(str, plan.steps))} steps"
     yield Decision(
         "solver",

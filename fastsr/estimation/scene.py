@@ -45,18 +45,16 @@ class Statistics:
         return float(np.sqrt(max(self.detail**2 - 1.27 * noise**2, (0.3 * self.detail) ** 2)))
 
 
-def scene_for_priors(
-    burst: Burst, grid: Grid, camera: Camera, statistics: Statistics, excess: float = 0.0, displacement: float = 0.0
-) -> Scene:
-    """Return what priors need to suggest their settings. `excess` and `displacement` are the error of the model."""
+def scene_for_priors(burst: Burst, grid: Grid, camera: Camera, statistics: Statistics) -> Scene:
+    """Return what priors need to suggest their settings, if the model has no error."""
     unit = burst.levels.unit
     return Scene(
-        noise=float(np.hypot(camera.sigma, excess)) * unit,
+        noise=camera.sigma * unit,
         detail=statistics.clean_detail(camera.sigma) * unit,
         contrast=unit,
         scale=float(np.sqrt(grid.scale.prod())),
         blur=unsmeared(camera.psfs[camera.frames[0]]).width(grid.scale),
-        model_error=displacement,
+        model_error=0.0,
     )
 
 
@@ -81,8 +79,7 @@ def colours(region: Region, camera: Camera) -> Array:
     step = int(region.grid.scale.max() * region.burst.pitch + 0.5)
     rigid = replace(camera, motion=Motion(camera.motion.matrices))  # a flow is still to be settled
     image = first_image(region, rigid, camera.frames)
-    boxes = [region.crop(image, patch)[:, step // 2 :: step, step // 2 :: step] for patch in range(len(region.corners))]
-    return colour_basis(np.stack(boxes, axis=1))
+    return colour_basis(region.boxes(image)[..., step // 2 :: step, step // 2 :: step].swapaxes(0, 1))
 
 
 def ceiling(region: Region, camera: Camera) -> float:

@@ -12,7 +12,7 @@ from fastsr.estimation.misfit import Misfit, misfit_of
 from fastsr.estimation.noise import ModelError, measure_noise
 from fastsr.estimation.scene import Statistics, scene_for_priors
 from fastsr.estimation.warping import Warping, signs_of_warping
-from fastsr.losses import Robust
+from fastsr.losses import Robust, Squared
 from fastsr.model.camera import Camera
 from fastsr.model.fold import Fold
 from fastsr.model.noise import Noise
@@ -35,6 +35,7 @@ _SOLVER = ConjugateGradient(maxiter=3, rtol=0, line_tolerance=0.3)
 _PATIENT = replace(_SOLVER, maxiter=10)  # bright points stand thousands of times above the noise, and take longer
 _SETTLED = 0.06  # frame pixels by which a round may move the frames and leave too little error to pass for warping
 _BLUR_SETTLED = 0.1  # frame pixels squared
+_GAIN_SETTLED = 0.03
 
 
 class Survey(NamedTuple):
@@ -53,6 +54,8 @@ def survey(
 ) -> Survey:
     """Alternate between the image of a region and all of the camera that the request leaves open."""
     estimate, settled = _start(region, camera, statistics, request), False
+    if len(camera.frames) == 1:
+        return _of_one_frame(estimate, statistics)
     estimated = isinstance(request.motion, str) and request.registration != "landmarks" and not camera.motion.dense
     model = str(request.motion) if estimated else None
     for round_ in range(_ROUNDS):
@@ -77,10 +80,20 @@ def survey(
         if last:
             break
         estimate = _with_own_blurs(estimate, misfit, request)
-        sharpening = np.abs(smears_of(estimate.camera) - smears_of(before)).max()
-        settled = _movement(region, before, estimate.camera) < _SETTLED and sharpening < _BLUR_SETTLED
+        reblurring = np.abs(smears_of(estimate.camera) - smears_of(before)).max()
+        relighting = np.abs(np.log(estimate.camera.lighting.gains / before.lighting.gains)).max()
+        settled = _movement(region, before, estimate.camera) < _SETTLED
+        settled &= reblurring < _BLUR_SETTLED and relighting < _GAIN_SETTLED
     warping = signs_of_warping(seen, model_error) if model == "auto" else Warping()
     return Survey(estimate, folds, model_error, warping)
+
+
+def _of_one_frame(estimate: Estimate, statistics: Statistics) -> Survey:
+    """Return the image alone, for there is nothing to refine."""
+    prior = HuberBlend().guessed(scene_for_priors(estimate.burst, estimate.region.grid, estimate.camera, statistics))
+    folds = fold_frames(estimate, Squared()).folds
+    found = minimize(Objective(estimate, folds, prior).problem(), estimate.variable, _SOLVER)
+    return Survey(estimate.solved(found.x), folds, ModelError(), Warping())
 
 
 def _start(region: Region, camera: Camera, statistics: Statistics, request: Request) -> Estimate:

@@ -12,7 +12,7 @@ from fastsr.model.camera import Camera
 from fastsr.model.fold import Fold
 from fastsr.model.vectors import dot
 from fastsr.priors import Markov
-from fastsr.psf import PSF, unsmeared
+from fastsr.psf import PSF
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.interpolation import first_image, interpolated, sharpened
 from fastsr.solve.objective import Objective
@@ -22,13 +22,12 @@ from fastsr.solvers.minimize import minimize
 
 
 class Trial(NamedTuple):
-    """Some settings, the held frames' mean squared error under them, and the image with its blur."""
+    """Some settings, the held frames' mean squared error under them, and the image."""
 
     prior: Markov
     psfs: tuple[PSF, ...]
     error: float
     image: Array
-    blur: Blur
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +75,7 @@ class Validation:
         estimate, objective, held = self._objective(prior, psfs)
         basis, solver = estimate.basis, ConjugateGradient(maxiter=self.steps, rtol=0, line_tolerance=0.3)
         variable = minimize(objective.problem(), basis.variable(self.start), solver).x
-        blur = unsmeared(psfs[estimate.camera.frames[0]]).blur(estimate.scale, estimate.burst.dtype)
-        return Trial(prior, psfs, self._error(held, basis.mixed(variable)), basis.image(variable), blur)
+        return Trial(prior, psfs, self._error(held, basis.mixed(variable)), basis.image(variable))
 
     def warmed(self, prior: Markov, psfs: tuple[PSF, ...], steps: int) -> "Validation":
         """Return the validation whose trials take so many steps, from where as many with some settings lead."""

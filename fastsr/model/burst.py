@@ -59,6 +59,8 @@ class Burst:
     """That of the `Sample` which gave the levels."""
     device: str = "cpu"
     """Where windows come out."""
+    pattern: Array | None = None
+    """The normalised (channel, row, col) offsets of the sensor, which are taken off every window."""
 
     @classmethod
     def of(cls, frames: Any, masks: Any = None, bayer: str | None = None, dtype: DTypeLike = np.float32) -> "Burst":
@@ -77,6 +79,10 @@ class Burst:
         """Return the burst in which defects are masked, and do not count for the levels."""
         stack = self.stack.without(defects, self.stack.valid)
         return replace(self, stack=stack, levels=Levels.of(telling_sample(stack)))
+
+    def less(self, pattern: Array) -> "Burst":
+        """Return the burst whose windows have a pattern taken off."""
+        return replace(self, pattern=pattern)
 
     @property
     def count(self) -> int:
@@ -142,6 +148,8 @@ class Burst:
                     to_module(raw, module).transpose(2, 0, 1), centres, out=out if exact == self.dtype else None
                 )
                 np.multiply(shifted, factors, out=out)
+            if self.pattern is not None:
+                out -= to_module(self.pattern[:, top : top + shape[0], left : left + shape[1]], module)
             if lighting is not None and lighting.shading is not None:
                 nodes = module.asarray(lighting.shading[frame][None], self.dtype)
                 out -= enlarged(nodes, shape, 1 / lighting.spacing, origins[view] / lighting.spacing)

@@ -9,6 +9,7 @@ from fastsr.core.arrays import Array, Shape
 from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
 from fastsr.model.noise import Noise
+from fastsr.model.sharpening import Sharpening
 from fastsr.psf import PSF
 
 _SAME_EXPOSURE = 1.1
@@ -49,6 +50,8 @@ class Camera:
     """Where it is shown even though the other frames agree on something else."""
     ceiling: float = np.inf
     """The value from which samples are clipped, and say only that the scene is at least as bright."""
+    sharpening: Sharpening | None = None
+    """It is undone as frames are read, so `psfs` and `noise` are those before it."""
 
     @property
     def sigma(self) -> float:

@@ -52,4 +52,14 @@ class Fold:
         planes = Blur.gaussian(variance, self.blur.dtype)(self.stencil, rows=range(0, self.stencil.shape[2], step))[
             ..., ::step
         ]
-        return float((planes[0] + 2 * (planes[1] + planes[2]) + 4 * planes[3]).max())
+        return float(_weights(planes).max())
+
+    def total_weight(self) -> float:
+        """Return that of all samples."""
+        return float(_weights(self.stencil.sum(axis=(1, 2, 3), dtype=float)))
+
+
+def _weights(stencil: Array) -> Array:
+    """Return the sum of each pixel's row of the stencil."""
+    weights: Array = stencil[0] + 2 * (stencil[1] + stencil[2]) + 4 * stencil[3]
+    return weights

@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from fastsr.core.arrays import Array
 from fastsr.model.blur import Blur
 from fastsr.model.burst import Burst
 from fastsr.model.camera import Camera, Group
 from fastsr.model.sampler import Sampler
 from fastsr.priors import Prior
-from fastsr.psf import PSF
+from fastsr.psf import BILINEAR, PSF
 from fastsr.solve.basis import Basis
 from fastsr.solve.cells import Cells
 from fastsr.solve.region import Batch, Region
@@ -61,7 +63,9 @@ class Estimate:
     def blurs(self) -> list[Blur]:
         """The blur of the image for each group of frames."""
         psfs, dtype = self.camera.psfs, self.burst.dtype
-        return [psfs[group.frames[0]].blur(self.scale, dtype, group.jacobian) for group in self.groups]
+        # Averaging a finer grid into the output blurs as bilinear sampling does, so neither counts for the PSF.
+        sampling = BILINEAR if self.region.grid.oversampling == 1 else 0.0
+        return [psfs[group.frames[0]].blur(self.scale, dtype, group.jacobian, sampling) for group in self.groups]
 
     def image(self) -> Array:
         """Return the normalised (plane, row, col) image, which may be the variable itself."""
@@ -70,6 +74,15 @@ class Estimate:
     def passes(self, frames: Array) -> Iterator[tuple[Batch, Sampler]]:
         """Yield the views of some frames, with where they fall."""
         return self.region.passes(frames, self.camera.motion)
+
+    def residuals(self, scene: Array, batch: Batch) -> Array:
+        """Return a batch's values less those that a blurred image predicts; NaN outside, or if masked or clipped."""
+        values, masks = batch.views.below(self.camera.ceiling)
+        gains, offsets = self.camera.lighting.table[batch.frames].astype(values.dtype).T[..., None, None, None]
+        residuals: Array = (
+            values - self.region.sampler(batch, self.camera.motion).sample(scene, np.nan) * gains - offsets
+        )
+        return residuals if masks is None else np.where(masks[:, None] > 0, residuals, np.nan)
 
     def solved(self, variable: Array, last_change: Array | None = None) -> "Estimate":
         """Return the estimate at a variable that a solver found."""

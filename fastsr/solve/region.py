@@ -1,7 +1,7 @@
 """The part of the output that is being solved, and the windows of the frames that see it."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -70,14 +70,14 @@ class Region:
     Parameters
     ----------
     camera : Camera
-        Its PSFs set the margin, and its shading is taken off the views.
+        Its PSFs set the margin, and its shading and sharpening are taken off the views.
     memory : float
         The bytes that views may take. If they need more, they are read again in each pass.
     """
 
     def __init__(self, burst: Burst, grid: Grid, patches: Patches, camera: Camera, memory: float) -> None:
         self.burst, self.grid, self.memory, self._camera = burst, grid, memory, camera
-        self.corners, self.box = corners, box = patches
+        self.patches = self.corners, self.box = corners, box = patches
         self.margin = margin = margin_for(camera.psfs, grid)
         pitch = box[1] + 2 * margin
         self.shape = box[0] + 2 * margin, pitch * len(corners)
@@ -89,6 +89,18 @@ class Region:
         """Return one box of a (..., row, col) image of the region."""
         top, left = self.starts[patch]
         return image[..., top : top + self.box[0], left : left + self.box[1]]
+
+    def boxes(self, image: Array) -> Array:
+        """Return all boxes of a (..., row, col) image of the region, along a new first axis."""
+        return np.stack([self.crop(image, patch) for patch in range(len(self.corners))])
+
+    def delivered(self, image: Array) -> Array:
+        """Return the first box of a (plane, row, col) image of the region, on the grid of the output."""
+        box, factor = self.crop(image), self.grid.oversampling
+        if factor == 1:
+            return box
+        parts = (box[:, top::factor, left::factor] for top, left in np.ndindex(factor, factor))
+        return reduce(np.add, parts) / factor**2
 
     def extended(self, image: Array) -> Array:
         """Fill the margins of a (plane, row, col) image of the region with the edges of the boxes, in place."""
@@ -143,6 +155,8 @@ class Region:
         patches, places = len(self.corners), np.searchsorted(self._camera.frames, frames)
         origins, owners = origins.reshape(-1, patches, 2)[places].reshape(-1, 2), np.repeat(frames, patches)
         views = self.burst.views(owners, origins, shape, self._camera.lighting)
+        if sharpening := self._camera.sharpening:
+            views = Views(sharpening.undone(*views, self._camera.ceiling), views.weights)
         return Batch(owners, np.tile(np.arange(patches), len(frames)), origins, views)
 
     @cached_property

@@ -133,4 +133,4 @@ def finished_image(estimate: Estimate, plan: Plan, part: tuple[slice, slice] = n
     if plan.remove_rings:
         seen = first_image(region, camera, camera.frames, crisp=False)
         image = without_rings(image.copy(), seen, camera.sigma, float(estimate.scale.max()) * region.burst.pitch)
-    return region.burst.restored(region.crop(image)[:, *part])
+    return region.burst.restored(region.delivered(image)[:, *part])

@@ -72,8 +72,9 @@ def solve_tile(
 ) -> Solved:
     """Solve a tile with its halo. `after_step` is that of `solve_region`."""
     plan, box = job.plan, with_halo(tile, job.plan)
-    region = Region(burst, plan.grid, Patches.of(box), plan.camera, job.memory)
-    within = Box.between(*(region.starts[0] + np.array([tile.corner, tile.stop]) - box.corner))
+    region = _region(burst, job, box)
+    edges = (np.array([tile.corner, tile.stop]) - box.corner) * plan.grid.oversampling
+    within = Box.between(*(region.starts[0] + edges))
     trusted, weights = np.zeros((burst.count, 2)), {}
 
     def watch(weighed: Weighed) -> None:
@@ -99,8 +100,13 @@ def solve_tile(
 def settle_tile(burst: Burst, job: Job, tile: Box) -> Solved:
     """Settle the flow of a tile. That gives nodes, and nothing else."""
     plan = job.plan
-    estimate = settle_flow(plan, Region(burst, plan.grid, Patches.of(with_halo(tile, plan)), plan.camera, job.memory))
+    estimate = settle_flow(plan, _region(burst, job, with_halo(tile, plan)))
     return Solved(Report([], "maxiter", np.zeros((burst.count, 2))), {}, [], [], _owned_nodes(estimate, plan, tile))
+
+
+def _region(burst: Burst, job: Job, box: Box) -> Region:
+    grid = job.plan.grid
+    return Region(burst, grid, Patches.of(box.times(grid.oversampling)), job.plan.camera, job.memory)
 
 
 def _owned_nodes(estimate: Estimate, plan: Plan, tile: Box) -> list[Piece]:
@@ -145,6 +151,7 @@ def _owned_weights(plan: Plan, tile: Box, frame: int, origin: Array, weights: Ar
 
 def _nearest(plan: Plan, tile: Box, frame: int, points: Array) -> Array:
     """Return which (n, 2) points of a frame are taken nearer to a tile than to any other by the plan's motion."""
-    places = transform(plan.grid.placement, plan.camera.motion.select(np.array([frame])).apply(points.astype(float))[0])
-    places = np.clip(places + 0.5, 0, np.subtract(plan.grid.image_shape, 0.5))
+    output, motion = plan.grid.output, plan.camera.motion.select(np.array([frame]))
+    places = transform(output.placement, motion.apply(points.astype(float))[0])
+    places = np.clip(places + 0.5, 0, np.subtract(output.image_shape, 0.5))
     return np.asarray(((places >= tile.corner) & (places < tile.stop)).all(axis=1))

@@ -38,10 +38,14 @@ def fingerprint(burst: Burst, plan: Plan) -> dict[str, int]:
         plan.blocks,
         plan.motion_error,
     )
-    total = zlib.crc32(repr((solving, camera.psfs, camera.reference, camera.noise, burst.dtype, burst.mosaic)).encode())
+    total = zlib.crc32(
+        repr(
+            (solving, camera.psfs, camera.sharpening, camera.reference, camera.noise, burst.dtype, burst.mosaic)
+        ).encode()
+    )
     motion, lighting = camera.motion, camera.lighting
     arrays = motion.matrices, motion.nodes, lighting.table, lighting.shading, camera.noise.sigmas, camera.frames
-    for array in (*arrays, camera.noise.shares, camera.moment and camera.moment.mask, plan.start):
+    for array in (*arrays, camera.noise.shares, burst.pattern, camera.moment and camera.moment.mask, plan.start):
         total = zlib.crc32(np.asarray(0 if array is None else array).tobytes(), total)
     return {"frames": burst.stack.checksum(), "settings": total}
 

@@ -68,7 +68,9 @@ def solve_tiles(burst: Burst, plan: Plan, delivery: Delivery) -> Outcome:
 def _with_settled_flow(burst: Burst, plan: Plan, delivery: Delivery) -> Plan:
     """Return the plan with its flow refined all over. The image's tiles then share one motion, and have thin halos."""
     for_views, motion = memory_for_views(delivery.memory), plan.camera.motion
-    tiles = split(plan.grid.image_shape, tile_side(burst, plan, delivery.memory - for_views, prefer_whole=False), None)
+    tiles = split(
+        plan.grid.output.image_shape, tile_side(burst, plan, delivery.memory - for_views, prefer_whole=False), None
+    )
     room, nodes = _room(burst, plan, delivery.memory - for_views, tiles), np.array(motion.nodes)
     job = Job(plan, (), for_views / min(room, len(tiles), _SHARING))
     with closing(delivery.executor.solve(settle_tile, burst, job, tiles, (), room)) as settling:
@@ -88,7 +90,7 @@ def _tiles(burst: Burst, plan: Plan, delivery: Delivery) -> list[Box]:
     whole = delivery.callback is not None or not _rehearses(plan, delivery)
     memory = delivery.memory - memory_for_views(delivery.memory)
     side = delivery.tile or tile_side(burst, plan, memory, prefer_whole=whole)
-    return split(plan.grid.image_shape, side, delivery.image.chunks)
+    return split(plan.grid.output.image_shape, side, delivery.image.chunks)
 
 
 def _tiling(tiles: list[Box], delivery: Delivery) -> Decision:

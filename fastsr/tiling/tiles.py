@@ -16,14 +16,15 @@ _CACHED = 800  # the side of a tile whose planes about fit in the processor's ca
 def halo(plan: Plan) -> int:
     """Return how many pixels beyond a tile must be solved with it for its seams not to show."""
     reach = _REACH + (2 * plan.camera.motion.spacing if plan.joint or plan.flow_rounds else 0)
-    return int(reach * plan.grid.scale.max()) + 4 * (margin_for(plan.camera.psfs, plan.grid) - 1)
+    output = plan.grid.output
+    return int(reach * output.scale.max()) + 4 * (margin_for(plan.camera.psfs, output) - 1)
 
 
 def with_halo(tile: Box, plan: Plan) -> Box:
     """Return the box that is solved for a tile."""
     spare = halo(plan)
     first, stop = np.subtract(tile.corner, spare), tile.stop + spare
-    return Box.between(np.maximum(first, 0), np.minimum(stop, plan.grid.image_shape))
+    return Box.between(np.maximum(first, 0), np.minimum(stop, plan.grid.output.image_shape))
 
 
 def bytes_per_pixel(burst: Burst, plan: Plan) -> int:
@@ -32,13 +33,14 @@ def bytes_per_pixel(burst: Burst, plan: Plan) -> int:
     CUDA kernels keep whole planes where those of the CPU keep a few rows.
     """
     groups = len(plan.camera.groups(burst.shape, plan.grid.scale))
-    return (_PLANES + 6 * (groups - 1)) * burst.planes * burst.dtype.itemsize * (1 if burst.device == "cpu" else 3)
+    planes = (_PLANES + 6 * (groups - 1)) * burst.planes * plan.grid.oversampling**2
+    return planes * burst.dtype.itemsize * (1 if burst.device == "cpu" else 3)
 
 
 def tile_side(burst: Burst, plan: Plan, memory: float, *, prefer_whole: bool) -> int:
     """Return the side of tiles whose planes fit in `memory`. Those that stay in the cache are fastest."""
-    spare, shape, pixels = halo(plan), plan.grid.image_shape, memory / bytes_per_pixel(burst, plan)
-    cached = _CACHED if burst.device == "cpu" else 8 * _CACHED
+    spare, shape, pixels = halo(plan), plan.grid.output.image_shape, memory / bytes_per_pixel(burst, plan)
+    cached = (_CACHED if burst.device == "cpu" else 8 * _CACHED) // plan.grid.oversampling
     if np.prod(shape) <= (pixels if prefer_whole else min(pixels, 2 * cached**2)):
         return max(shape)
     return max(min(int(np.sqrt(pixels)) - 2 * spare, max(cached, 12 * spare)), 64)

@@ -25,7 +25,7 @@ def signatures(dtype):
     return {
         frames._sample: (image, where, 0.0, image, views),
         frames._fold: (views, image, table, where, image, array(1), array(1)),
-        frames._residuals: (image, where, views, image, table, array(1), image, array(1), views),
+        frames._residuals: (image, where, views, image, table, array(1), table, array(1), views),
         frames._weigh: (views, views, table, 1.0, image, image),
         frames._accumulate: (views, where, views, image, table, array(2, exact), array(3, exact)),
         frames._evidence_of_flow: (views, where, views, image, table, array(2, np.int64), array(4, np.float32)),

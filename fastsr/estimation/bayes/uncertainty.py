@@ -63,7 +63,7 @@ class Uncertainty:
         return self.posterior.deviation(noise, draw) * self.estimate.camera.sigma
 
     def _delivered(self, variable: Array) -> Array:
-        return self.estimate.burst.restored(self.estimate.region.crop(self.estimate.basis.image(variable)))
+        return self.estimate.burst.restored(self.estimate.region.delivered(self.estimate.basis.image(variable)))
 
     def sample(self, index: int) -> Array:
         """Return one of the samples of the region's box, in the units and the layout of the frames."""
@@ -71,15 +71,13 @@ class Uncertainty:
 
     def std(self, image: Array) -> Array:
         """Return the RMS distance of the posterior from a delivered image of the box, for each pixel."""
-        burst, basis = self.estimate.burst, self.estimate.basis
-        variance = np.zeros_like(self.mean)
-        for draw in range(1, _DRAWS + 1):
-            variance += np.square(basis.image(self._deviation(draw))) / _DRAWS
+        burst, basis, region = self.estimate.burst, self.estimate.basis, self.estimate.region
         # The image is not this posterior's mean, since it was made under another prior.
         offset = np.atleast_3d(self._delivered(self.mean) - image) / burst.levels.units.astype(burst.dtype)
-        self.estimate.region.crop(variance)[...] += np.moveaxis(offset, 2, 0) ** 2
-        variance = self.estimate.region.extended(variance)
+        variance = np.square(np.moveaxis(offset, 2, 0), order="C")
+        for draw in range(1, _DRAWS + 1):
+            variance += np.square(region.delivered(basis.image(self._deviation(draw)))) / _DRAWS
         # Neighbours have about the same variance, so pooling them does as well as many more draws.
-        pooled = Blur.gaussian(float(self.estimate.scale.mean()), burst.dtype)(variance)
-        std = np.moveaxis(np.sqrt(self.estimate.region.crop(pooled)), 0, 2) * burst.levels.units.astype(burst.dtype)
+        pooled = Blur.gaussian(float(region.grid.output.scale.mean()), burst.dtype)(variance)
+        std = np.moveaxis(np.sqrt(pooled), 0, 2) * burst.levels.units.astype(burst.dtype)
         return np.asarray(std.reshape(image.shape))

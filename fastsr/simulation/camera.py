@@ -1,7 +1,4 @@
-"""A simulated camera, for experiments in which the right answer is known.
-
-It shares no code with the imaging operator on purpose: frames made by the model that inverts them flatter it.
-"""
+"""Photographing a scene with a moving camera."""
 
 from __future__ import annotations
 
@@ -12,7 +9,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike, NDArray
 
-__all__ = ["Simulation", "simulate"]
+from fastsr.simulation.flaws import Flaws
 
 _MODELS = ("translation", "rigid", "similarity", "affine", "homography")
 
@@ -24,7 +21,7 @@ class Simulation:
     Attributes
     ----------
     frames : ndarray of float32, (K, h, w[, C])
-        What the camera recorded, neither rounded nor clipped.
+        What the camera recorded, neither rounded nor clipped unless its flaws say so.
     truth : ndarray of float32, (H, W[, C])
         The part of the scene that the reference frame covers, ``round(n * scale)`` pixels an axis.
     matrices : ndarray, (K, 3, 3)
@@ -32,7 +29,7 @@ class Simulation:
     gains, offsets : ndarray, (K,)
         Frame ``k`` is ``gains[k] * view + offsets[k] + noise``. Frame 0 has gain 1 and offset 0.
     psf : float
-        Sigma of the camera's whole blur, in frame pixels.
+        Sigma of the blur of optics and pixel, without the flaws, in frame pixels.
     """
 
     frames: NDArray[np.float32]
@@ -55,6 +52,7 @@ def simulate(
     shift: float = 2.0,
     lighting: float = 0.0,
     margin: int = 0,
+    flaws: Flaws = Flaws(),  # noqa: B008
     rng: int | np.random.Generator | None = 0,
 ) -> Simulation:
     """Photograph a scene with a moving camera of lower resolution.
@@ -84,6 +82,8 @@ def simulate(
         Standard deviation of the gains, and of the offsets as a share of the scene's standard deviation.
     margin : int
         Scene pixels on each side that lie outside the reference frame, so that moved frames see real content.
+    flaws : Flaws
+        What else the camera does, such as defocus, photon noise, sharpening and compression.
     rng : int, Generator or None
         Seed or source of randomness.
 
@@ -110,7 +110,8 @@ def simulate(
     for name, value, least in ("count", count, 1), ("margin", margin, 0):
         if not isinstance(value, int | np.integer) or value < least:
             raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    shape = np.floor((np.array(image.shape[:2]) - 2 * margin) / scales + 1e-9).astype(np.intp)
+    pitch = flaws.enlargement  # frame pixels to one of the sensor
+    shape = np.floor((np.array(image.shape[:2]) - 2 * margin) / scales / pitch + 1e-9).astype(np.intp) * pitch
     if shape.min() < 1:
         raise ValueError(f"a scene of shape {image.shape} is too small for scale {scale} and margin {margin}")
 
@@ -119,17 +120,27 @@ def simulate(
     count = len(matrices)
     gains = np.r_[1, random.normal(1, lighting, count - 1)]
     offsets = np.r_[0, random.normal(0, lighting * image.std(dtype=np.float64), count - 1)]
+    if flaws.stops:
+        gains[1:] *= 2 ** random.uniform(-flaws.stops, flaws.stops, count - 1)
 
     size = np.rint(shape * scales).astype(np.intp)
-    planes = np.moveaxis(np.atleast_3d(image).astype(np.float64), -1, 0)
-    splines = [scipy.ndimage.spline_filter(plane, 5, mode="mirror") for plane in planes]
-    frames = np.empty((count, *shape, *image.shape[2:]), np.float32)
-    for frame, matrix, gain, offset in zip(frames, matrices, gains, offsets, strict=True):
-        # Rounding the size changes a fractional scale a little: the truth still spans the frame exactly.
-        view = _expose(splines, matrix, shape, size / shape, psf, min(fill, 3 * psf), margin).reshape(frame.shape)
-        frame[...] = gain * view + offset + random.normal(0, noise, frame.shape)
+    scales = size / shape  # rounding changes a fractional scale a little: the truth still spans the frame exactly
+    planes = flaws.light(np.moveaxis(np.atleast_3d(image).astype(np.float64), -1, 0), scales)
+    camera = _Camera(
+        splines=[scipy.ndimage.spline_filter(plane, 5, mode="mirror") for plane in planes],
+        shape=shape,
+        scales=scales,
+        margin=margin,
+        pitch=pitch,
+    )
+    light = np.empty((count, *shape // pitch, len(planes)))
+    for number, matrix in enumerate(matrices):
+        warp = flaws.warp(random)[:, : None if number else 0]
+        views = [camera.view(matrix, shake, warp, psf, min(fill, 3 * psf)) for shake in flaws.path(random)]
+        light[number] = gains[number] * np.mean(views, axis=0) + offsets[number]
+    frames = flaws.recorded(light, noise, random).reshape(count, *shape, *image.shape[2:]).astype(np.float32)
     truth = image[margin : margin + size[0], margin : margin + size[1]].astype(np.float32)
-    return Simulation(frames, truth, matrices, gains, offsets, float(psf))
+    return Simulation(frames, truth, matrices, gains, offsets, float(psf * pitch))
 
 
 def _checked(motion: ArrayLike) -> NDArray[np.float64]:
@@ -162,35 +173,62 @@ def _random_motion(
     return np.asarray(matrices / matrices[:, 2:, 2:])
 
 
-def _expose(
-    splines: list[NDArray[np.float64]],
-    matrix: NDArray[np.float64],
-    shape: NDArray[np.intp],
-    scales: NDArray[np.float64],
-    psf: float,
-    side: float,
-    margin: int,
-) -> NDArray[np.float64]:
-    """Return one clean frame, (h, w, C): warp onto a fine grid that holds its pixel centres, blur there, sample."""
-    # The grid must resolve both the scene, even when the camera zooms out, and the blur.
-    optics = math.sqrt(psf**2 - side**2 / 12)
-    zoom = np.clip(np.linalg.norm(matrix[:2, :2], 2) / (abs(matrix[2, 2]) or 1), 1, 4)
-    fine = min(math.ceil(max(0.75 / psf, 0.55 / optics)), 8) if optics else 1
-    steps = np.maximum(np.ceil(scales * zoom - 0.25), fine) if optics else np.ones(2)
-    pads = np.ceil(4 * psf * steps)
-    axes = [(int(n), int(step), int(pad)) for n, step, pad in zip(shape, steps, pads, strict=True)]
-    rows, cols = (np.arange(-pad, (n - 1) * step + pad + 1) / step for n, step, pad in axes)
-    x, y, depth = (a * cols + b * rows[:, None] + c for a, b, c in matrix)
-    if depth.min() <= 0 <= depth.max():
-        raise ValueError("a motion matrix sends part of its frame to infinity")
-    points = (np.stack([y, x]) / depth + 0.5) * scales[:, None, None] - 0.5 + margin
-    view = np.dstack(
-        [scipy.ndimage.map_coordinates(s, points, order=5, mode="mirror", prefilter=False) for s in splines]
-    )
-    for axis, (n, step, pad) in enumerate(axes if optics else ()):
-        taps = _taps(np.arange(-pad, pad + 1) / step, optics, side)
-        view = scipy.ndimage.correlate1d(view, taps, axis).take(pad + step * np.arange(n), axis)
-    return view
+@dataclass(frozen=True, eq=False)
+class _Camera:
+    """The scene's planes as splines, and the frames' shape and scale. `pitch` frame pixels make one of the sensor."""
+
+    splines: list[NDArray[np.float64]]
+    shape: NDArray[np.intp]
+    scales: NDArray[np.float64]
+    margin: int
+    pitch: int
+
+    def view(
+        self,
+        matrix: NDArray[np.float64],
+        shake: NDArray[np.float64],
+        warp: NDArray[np.float64],
+        psf: float,
+        side: float,
+    ) -> NDArray[np.float64]:
+        """Return the (h, w, C) light on the sensor: warp onto a fine grid that holds its pixels, blur there, sample."""
+        # The grid must resolve both the scene, even when the camera zooms out, and the blur.
+        optics = math.sqrt(psf**2 - side**2 / 12)
+        zoom = np.clip(np.linalg.norm(matrix[:2, :2], 2) / (abs(matrix[2, 2]) or 1), 1, 4)
+        fine = min(math.ceil(max(0.75 / psf, 0.55 / optics)), 8) if optics else 1
+        steps = np.maximum(np.ceil(self.scales * self.pitch * zoom - 0.25), fine) if optics else np.ones(2)
+        pads = np.ceil(4 * psf * steps)
+        axes = [
+            (int(n), int(step), int(pad)) for n, step, pad in zip(self.shape // self.pitch, steps, pads, strict=True)
+        ]
+        rows, cols = (
+            (np.arange(-pad, (n - 1) * step + pad + 1) / step + 0.5) * self.pitch - 0.5 for n, step, pad in axes
+        )
+        points = self._seen(matrix, rows[:, None] + shake[0], cols + shake[1], warp)
+        view = np.dstack(
+            [scipy.ndimage.map_coordinates(s, points, order=5, mode="mirror", prefilter=False) for s in self.splines]
+        )
+        for axis, (n, step, pad) in enumerate(axes if optics else ()):
+            taps = _taps(np.arange(-pad, pad + 1) / step, optics, side)
+            view = scipy.ndimage.correlate1d(view, taps, axis).take(pad + step * np.arange(n), axis)
+        return view
+
+    def _seen(
+        self,
+        matrix: NDArray[np.float64],
+        rows: NDArray[np.float64],
+        cols: NDArray[np.float64],
+        warp: NDArray[np.float64],
+    ) -> NDArray[np.float64]:
+        """Return the (2, ...) places in the scene that some points of a frame show."""
+        x, y, depth = (a * cols + b * rows + c for a, b, c in matrix)
+        if depth.min() <= 0 <= depth.max():
+            raise ValueError("a motion matrix sends part of its frame to infinity")
+        points = np.stack([y, x]) / depth
+        for along, waves in zip(points, warp, strict=True):
+            for amplitude, phase, down, right in waves:
+                along += amplitude * np.sin(phase + down * rows / self.shape[0] + right * cols / self.shape[1])
+        return np.asarray((points + 0.5) * self.scales[:, None, None] - 0.5 + self.margin)
 
 
 def _taps(places: NDArray[np.float64], optics: float, side: float) -> NDArray[np.float64]:

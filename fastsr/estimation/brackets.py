@@ -1,0 +1,41 @@
+"""The gains of frames that are clipped to different degrees. A fit to all their pixels would find too little gain."""
+
+import numpy as np
+
+from fastsr.model.camera import Camera
+from fastsr.model.lighting import Lighting
+from fastsr.registration.photometry import anchored_lighting
+from fastsr.solve.region import STEP, Region
+
+_QUANTILES = np.linspace(0.02, 0.98, 49)
+_UNEVEN = 0.06  # the difference in their clipped shares from which frames count as brackets
+_LEAST = 4  # quantiles that a line is fitted to
+
+
+def bracket_lighting(region: Region, camera: Camera) -> Lighting | None:
+    """Return the lighting that matches the frames' quantiles below the ceiling, or None if all are clipped alike."""
+    if camera.ceiling == np.inf:
+        return None
+    quantiles = np.full((len(camera.psfs), len(_QUANTILES)), np.inf)
+    for batch in region.batches(camera.frames, STEP):
+        values, masks = batch.views
+        usable = region.sampler(batch, camera.motion).sample(
+            np.zeros((region.burst.planes, *region.shape), values.dtype), np.nan
+        )
+        usable = np.isfinite(usable) & (masks is None or masks[:, None] > 0)
+        for frame in np.unique(batch.frames):
+            own = batch.frames == frame
+            if len(samples := np.sort(values[own][usable[own]])):
+                quantiles[frame] = samples[(_QUANTILES * len(samples)).astype(int)]
+    quantiles, table = quantiles[camera.frames], camera.lighting.table.copy()
+    below = quantiles < camera.ceiling
+    if np.ptp(below.mean(axis=1)) < _UNEVEN:
+        return None
+    darkest = np.argmax(below.sum(axis=1))
+    for frame, own, usable in zip(camera.frames, quantiles, below & below[darkest], strict=True):
+        if usable.sum() < _LEAST or not (np.ptp(quantiles[darkest, usable]) and np.ptp(own[usable])):
+            return None
+        table[frame] = np.polyfit(quantiles[darkest, usable], own[usable], 1)
+    anchors = np.flatnonzero((camera.frames == camera.reference) | (camera.reference is None))
+    table[camera.frames] = anchored_lighting(table[camera.frames], anchors)
+    return Lighting(*table.T)

@@ -1,0 +1,58 @@
+"""The numbers from which the fitted model chooses settings. None depends on the frames' units or size."""
+
+import numpy as np
+
+from fastsr.estimation.exposures import smears_of
+from fastsr.estimation.features.correlations import correlation_features
+from fastsr.estimation.features.edges import edge_features
+from fastsr.estimation.features.spectrum import spectrum_features
+from fastsr.estimation.scene import Statistics
+from fastsr.estimation.survey import Survey
+from fastsr.model.coverage import STILL, phase_coverage, phase_spread, phases
+from fastsr.psf import unsmeared
+from fastsr.solve.flow_trust import has_edges
+
+
+def features_of(survey: Survey, statistics: Statistics) -> dict[str, float]:
+    """Describe the sampling, the noise, the scene's spectrum, its edges, and the residuals."""
+    estimate = survey.estimate
+    camera, burst, grid = estimate.camera, estimate.burst, estimate.region.grid
+    largest = int(np.argmax([len(group.frames) for group in estimate.groups]))
+    smears = smears_of(camera)[:, ::2].sum(axis=1).clip(0)
+    places = phases(camera.motion.select(camera.frames), grid, burst.pitch)
+    seen = unsmeared(camera.psfs[0]).blur(grid.scale, burst.dtype)(estimate.image().mean(axis=0, keepdims=True))
+    weight = sum(fold.total_weight() for fold in survey.folds)
+    ratios = {
+        "scale": np.sqrt(grid.scale.prod()),
+        "frames": camera.independent,
+        "repeats": len(camera.frames) / camera.independent,
+        "density": weight / np.prod(estimate.region.box) / len(estimate.region.corners) + 1e-3,
+        "coverage": phase_coverage(places, grid.scale * burst.pitch),
+        "phase spread": phase_spread(places) + STILL,
+        "noise": camera.sigma,
+        "noise of smooth areas": statistics.noise / camera.sigma,
+        "correlation": camera.noise.correlation,
+        "tails": camera.noise.tails,
+        "growth of noise": 1 + abs(camera.noise.slope),
+        "detail": statistics.clean_detail(camera.sigma),
+        "model error": 0.3 + survey.model_error.size / camera.sigma,
+        "displacement": 0.01 + survey.model_error.displacement,
+        "smear": 0.1 + smears.mean(),
+        "smear of the spectrum": 0.1 + smears[np.isin(camera.frames, estimate.groups[largest].frames)].mean(),
+    }
+    kinds = {
+        "one frame": len(camera.frames) == 1,
+        "oversampled": grid.oversampling > 1,
+        "colour": burst.channels > 1,
+        "mosaic": burst.mosaic is not None,
+        "flow": camera.motion.dense,
+        "flow with edges": has_edges(camera.motion),
+        "dark ground": statistics.dark_ground,
+    }
+    return {
+        **{name: float(np.log(value)) for name, value in ratios.items()},
+        **{name: float(value) for name, value in kinds.items()},
+        **spectrum_features(estimate, survey.folds[largest]),
+        **edge_features(np.ascontiguousarray(estimate.region.boxes(seen)[:, 0]), grid.scale, camera.sigma),
+        **correlation_features(estimate),
+    }

@@ -1,0 +1,62 @@
+"""The shape of edges. A soft scene and a soft lens have the same spectrum, but no edge is sharper than the lens."""
+
+import numpy as np
+
+from fastsr.core.arrays import Array
+from fastsr.model.blur import Blur
+
+_SIGMAS = 0.0, 0.7, 1.5  # frame pixels of smoothing at which slopes are compared
+_QUANTILES = 0.5, 0.9, 0.99, 0.999
+_DISTANCES = np.array([0.35, 0.7, 1.1, 1.6, 2.25, 3.0])  # frame pixels from an edge at which its profile is taken
+_SHARPEST, _STRONG = 0.005, 0.08  # the shares of the pixels that stand for each kind of edge
+_MOST = 1500  # pixels of each kind that are looked at
+
+
+def edge_features(boxes: Array, scale: Array, noise: float) -> dict[str, float]:
+    """Describe the edges in (box, row, col) images of the blurred scene."""
+    smoothed = (Blur.gaussian(sigma**2 * float(scale.prod()), boxes.dtype)(boxes) for sigma in _SIGMAS)
+    fine, middle, coarse = (_slopes(each, scale) for each in smoothed)
+    sizes = [np.sqrt(np.square(each).sum(axis=0)) + 1e-6 for each in (fine, middle, coarse)]
+    sharp, usual, soft = (np.log(np.quantile(each.ravel()[:: each.size // 30_000 | 1], _QUANTILES)) for each in sizes)
+    sharpest = _profile(fine, middle, sizes[0] ** 2 / (sizes[2] + noise), _SHARPEST, scale)
+    strong = _profile(fine, middle, sizes[0], _STRONG, scale)
+    return {
+        **_numbered("fine slope", sharp - usual),
+        **_numbered("coarse slope", usual - soft),
+        **_numbered("sparsity", np.diff(usual)),
+        **_numbered("sharpest edges", sharpest),
+        **_numbered("strong edges", strong),
+        "slope over noise": usual[2] - np.log(noise),
+    }
+
+
+def _numbered(name: str, values: Array) -> dict[str, float]:
+    return {f"{name} {number}": value for number, value in enumerate(values.tolist())}
+
+
+def _slopes(boxes: Array, scale: Array) -> Array:
+    """Return the (2, box, row, col) change over a frame pixel."""
+    return np.stack(np.gradient(boxes, *(1 / scale).tolist(), axis=(1, 2)))
+
+
+def _profile(slopes: Array, directions: Array, scores: Array, share: float, scale: Array) -> Array:
+    """Return the slope beside the best-scoring edges as a share of that on them: on the steeper side, then the other.
+
+    A blur widens both sides, and a halo turns both over, while a thin line turns over only one.
+    """
+    from scipy.ndimage import map_coordinates
+
+    count = max(int(share * scores.size), 1)
+    chosen = np.sort(np.argpartition(scores.ravel(), -count)[-count:])[:: count // _MOST + 1]
+    boxes, rows, columns = np.unravel_index(chosen, scores.shape)
+    normals = directions[:, boxes, rows, columns]
+    normals = normals / (np.hypot(*normals) + 1e-12)
+    steps = np.r_[0, _DISTANCES, -_DISTANCES][:, None] * normals[:, None] * scale[:, None, None]
+    height, width = scores.shape[1:]
+    places = (rows + steps[0]).clip(0, height - 1) + boxes * height, columns + steps[1]
+    parts = (map_coordinates(each.reshape(-1, width), places, order=1, mode="nearest") for each in slopes)
+    along = sum(part * normal for part, normal in zip(parts, normals, strict=True))
+    sides = np.reshape(along[1:] / (np.abs(along[0]) + 1e-12), (2, len(_DISTANCES), -1))
+    crests = sides[:, 0].max(axis=0) < 1
+    sides = sides[..., crests] if crests.any() else sides
+    return np.median(np.concatenate([sides.max(axis=0), sides.min(axis=0)]), axis=1).clip(-1.5, 1.5)

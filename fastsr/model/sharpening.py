@@ -1,0 +1,57 @@
+"""A camera's unsharp mask, and undoing it.
+
+It acts on the noise too, and after the pixels were sampled. So taking it off the frames leaves white noise and a
+narrow PSF, where a PSF that included it would be wide, and slow to apply.
+"""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastsr.core.arrays import Array
+from fastsr.model.blur import FREQUENCIES, Blur, gaussian_taps
+
+_REACH = 6  # radii, within which the inverse has all but a thousandth of its weight for the usual amounts
+_TOLERANCE = 3e-3
+
+
+class Sharpening(NamedTuple):
+    """``frame + amount * (frame - blurred frame)``, where the blur has a sigma of `radius` frame pixels."""
+
+    amount: float
+    radius: float = 1.0
+
+    def transfer(self, rows: Array, columns: Array) -> Array:
+        """Return what a wave of the given angular frequencies, in radians a frame pixel, is multiplied by."""
+        taps = gaussian_taps(self.radius**2)
+        places = np.arange(len(taps)) - len(taps) // 2
+        down, right = (np.cos(np.multiply.outer(waves, places)) @ taps for waves in (rows, columns))
+        return np.asarray(1 + self.amount * (1 - down * right))
+
+    @property
+    def noise_gain(self) -> float:
+        """What undoing it multiplies the standard deviation of white noise by."""
+        return float(np.sqrt(np.mean(self.transfer(FREQUENCIES[:, None], FREQUENCIES) ** -2)))
+
+    def undone(self, values: Array, weights: Array | None, ceiling: float) -> Array:
+        """Return (view, channel, row, col) values as they were before. Masked and clipped ones stay as they are."""
+        if not self.amount:
+            return values
+        blur = _smoothing(self, values.dtype)
+        smooth, kept = blur(values), values >= ceiling
+        if weights is not None:
+            usable = (weights[:, None] > 0).astype(values.dtype)
+            smooth /= np.maximum(blur(usable), 1e-6)
+            kept |= usable == 0
+        return np.where(kept, values, values + (smooth - values) * float(self.amount / (1 + self.amount)))
+
+
+@lru_cache(maxsize=8)
+def _smoothing(sharpening: Sharpening, dtype: np.dtype[Any]) -> Blur:
+    """Return the blur L for which the inverse is ``(1 + amount * L) / (1 + amount)``. Its taps are positive."""
+    waves = 2 * np.pi * np.fft.fftfreq(2 * round(_REACH * sharpening.radius) + 1)
+    transfer = ((1 + sharpening.amount) / sharpening.transfer(waves[:, None], waves) - 1) / sharpening.amount
+    terms = Blur.from_kernel(np.fft.fftshift(np.fft.ifft2(transfer).real), tolerance=_TOLERANCE).terms
+    gain = sum(rows.sum() * columns.sum() for rows, columns in terms)
+    return Blur([(rows / gain, columns) for rows, columns in terms], dtype)
