@@ -77,8 +77,9 @@ def super_resolve(
     scale : float or (float, float)
         From 1 to 64. The image has ``round(n * scale)`` pixels an axis, and covers exactly the reference frame.
     reference : int, "auto", "mean" or "sharpest"
-        The frame whose position and brightness the image has, and which wins where frames disagree about the scene.
-        ``"auto"`` is the first frame that is not blank, masked or of another scene than the rest.
+        The frame whose position and brightness the image has, and which is shown where the scene changes.
+        ``"auto"`` is the first frame that is not blank, masked or of another scene than the rest. Things that only
+        pass through it are left out, while those in a frame that is named are kept.
         ``"mean"`` takes the mean position and brightness, and prefers no frame.
     motion : Motion or str
         Motion to use as it is, or the model to fit: ``"translation"``, ``"rigid"``, ``"similarity"``, ``"affine"``,

@@ -52,7 +52,7 @@ class L1(Loss):
 
 @dataclass(frozen=True)
 class Robust(Loss):
-    """Squared residuals, less the weight of lone wild pixels and of regions that disagree with the reference frame.
+    """Squared residuals, less the weight of lone wild pixels and of regions that disagree with the other frames.
 
     Parameters
     ----------

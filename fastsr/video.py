@@ -36,7 +36,7 @@ def super_resolve_video(
 ) -> Iterator[Array]:
     """Yield each frame of a clip, restored from the frames around it, in constant memory.
 
-    The PSF and the prior are estimated once, and again only after a cut, so the images do not flicker.
+    The PSF and the prior are chosen for each window, so they follow the clip.
     Each window registers just the frame that is new to it, and refines the motion of the rest.
 
     Parameters

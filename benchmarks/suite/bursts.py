@@ -17,6 +17,13 @@ Array = NDArray[Any]
 
 MODELS = ["translation", "rigid", "similarity", "affine", "homography"]
 PSF = 0.4
+FLAWS = {
+    "shake": fastsr.Flaws(shake=3),
+    "defocus": fastsr.Flaws(defocus=1.4),
+    "sharpened JPEG": fastsr.Flaws(gamma=2.2, photons=5000, sharpening=0.8, jpeg=80),
+    "brackets": fastsr.Flaws(stops=2, clipped=True),
+    "pattern": fastsr.Flaws(pattern=5),
+}
 _MARGIN = 6  # frame pixels of scene around the reference
 _CELL, _CELLS = 100, 8
 

@@ -23,6 +23,8 @@ class Feature(NamedTuple):
     def frames(self, side: int) -> bursts.Array:
         if self.kind == "bayer":
             return bursts.bayer(side).frames
+        if self.kind in bursts.FLAWS:
+            return bursts.burst(side, flaws=bursts.FLAWS[self.kind]).frames
         frames = (bursts.burst(side, colour=True) if self.kind == "colour" else bursts.burst(side)).frames
         if self.kind == "masked":
             return np.where(np.random.default_rng(0).random(frames.shape) < 0.05, np.float32("nan"), frames)
@@ -59,6 +61,8 @@ FEATURES = {
     "bayer": Feature({"bayer": "RGGB"}, "bayer"),
     "masks": Feature({}, "masked"),
     "hot pixels": Feature({}, "hot"),
+    **{name: Feature({}, name) for name in bursts.FLAWS},
+    "oversampling=2": Feature({"oversampling": 2}),
     "tiles": Feature({"tile": 256}),
     "uncertainty": Feature({"uncertainty": True}),
     "video out": Feature({"window": _WINDOW}, "video"),

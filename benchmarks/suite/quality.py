@@ -1,6 +1,7 @@
 """The quality of default runs. asv takes a larger value for a worse one, so only errors can show a regression."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import fastsr
@@ -16,6 +17,7 @@ _CASES: dict[str, tuple[Callable[[], Simulation], dict[str, Any]]] = {
     "blind": (lambda: bursts.burst(_SIDE, psf=0.55, lighting=0.05), {}),
     "moving object": (lambda: bursts.moving_object(_SIDE), {}),
     "parallax": (lambda: bursts.parallax(_SIDE), {}),
+    **{name: (partial(bursts.burst, _SIDE, flaws=flaws), {}) for name, flaws in bursts.FLAWS.items()},
     "colour": (lambda: bursts.burst(_SIDE, colour=True), {}),
     "bayer": (lambda: bursts.bayer(_SIDE), {"bayer": "RGGB"}),
 }

@@ -19,6 +19,10 @@ def keywords_of(options: Namespace) -> dict[str, Any]:
         keywords["motion"] = Motion.load(options.load_motion)
     solving = {"maxiter": options.steps, "rounds": options.rounds, "rtol": options.rtol}
     keywords["psf"] = _psf(options.psf)
+    if options.sharpening is not None:
+        if keywords["psf"] is None:
+            raise ValueError("--sharpening needs --psf, the blur before it")
+        keywords["psf"] = psf.Sharpened(psf.per_frame(keywords["psf"], 1)[0], options.sharpening)
     keywords["prior"] = _prior(options)
     keywords["loss"] = _part("loss", losses.NAMED, options.loss, _given({"tolerance": options.tolerance}))
     keywords["solver"] = _part("solver", solvers.NAMED, options.solver, _given(solving))

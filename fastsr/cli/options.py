@@ -65,6 +65,8 @@ def parser() -> ArgumentParser:
     add("--registration", choices=("direct", "landmarks", "blocks"), help="default: direct, then landmarks")
     add("--psf", type=values.blur, help="the blur: SIGMA or ROW,COL in frame pixels, or a kernel file in output pixels")
     add("--noise", type=float, metavar="SIGMA", help="its standard deviation, in the units of the frames")
+    add("--sharpening", type=float, metavar="AMOUNT", help="that of the camera's unsharp mask, on top of --psf")
+    add("--no-pattern", dest="pattern", action="store_false", default=None, help="look for no pattern of the sensor")
     add("--no-lighting", dest="lighting", action="store_false", default=None, help="fit no gain, offset or shading")
 
     add = parser.add_argument_group("reconstruction").add_argument
@@ -79,6 +81,7 @@ def parser() -> ArgumentParser:
         metavar="LAMBDA,T,VARIANCE",
         help="a Huber prior in He and Kondi's terms, with the noise variance; A,R,VARIANCE for gaussian-process",
     )
+    add("--oversampling", type=int, choices=(1, 2), help="solve on a finer grid (default: 2 at scales under 1.5)")
     add("--tuning", choices=TUNINGS, help="what chooses the prior's weight")
     add("--marginalize", action="store_true", default=None, help="allow for errors of motion and lighting")
     add("--loss", choices=losses.NAMED, help="how a sample's disagreement counts")

@@ -48,7 +48,7 @@ def _facts(options: Namespace, footage: io.Footage, written: io.Written, result:
         "shape": result.image.shape,
         "scale": result.grid.scale,
         "motion": result.motion.model,
-        "settings": result.settings,
+        "settings": result.settings | {"pattern": np.std(result.settings["pattern"])},
         "files": {name: path.absolute() for name, path in extras(options).items()},
     }
     return facts | described | {name: getattr(result, name) for name in _FACTS}

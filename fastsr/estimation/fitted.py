@@ -21,7 +21,8 @@ from fastsr.psf import PSF, Defocused, Gaussian
 _SHARP = 0.2  # frame pixels: sigmas below this differ little in what they do
 _IN_FOCUS = 0.3  # frame pixels: the sigma that is left without any defocus, which is about that of a bare pixel
 _LEAST_DISC = 0.7  # frame pixels of radius, below which a Gaussian does the same within the band that frames show
-_LEAST_SHARPENING = 0.15  # less costs under 0.05 dB when it is left in
+_LEAST_SHARPENING = 0.15  # the least that the fit has seen
+_CAUTION = 0.5  # standard deviations of the members
 _LIMP = -7.0  # the `Choice.stiffness` that stands for none
 
 
@@ -75,21 +76,33 @@ MOST = Choice(width_of(2.5), 1.0, 2.5, 9.0, 4.0, 1.0, 2.0)
 
 
 class Network(NamedTuple):
-    """One hidden layer beside a linear map. Inputs are held within the range that it was fitted on."""
+    """A few members that were fitted apart, each with one hidden layer beside a linear map."""
 
     names: list[str]
-    lows: Array
-    highs: Array
+    means: Array
+    ranges: Array
     hidden: Array
-    """(input + 1, unit), with the biases last."""
+    """(member, input + 1, unit), with the biases last."""
     output: Array
-    """(input + 1 + unit, setting)."""
+    """(member, input + 1 + unit, setting)."""
 
     def __call__(self, features: Mapping[str, float]) -> Choice:
         """Return the settings for some features."""
-        inputs = np.append(np.nan_to_num([features[name] for name in self.names]).clip(self.lows, self.highs), 1)
-        outputs = np.concatenate([inputs, np.tanh(inputs @ self.hidden)]) @ self.output
-        return Choice(*outputs.clip(LEAST, MOST).tolist())
+        inputs = squashed(np.array([features[name] for name in self.names]), self.means, self.ranges)
+        units = np.tanh(inputs @ self.hidden)
+        choices = inputs @ self.output[:, : len(inputs)] + np.vecdot(
+            units[..., None], self.output[:, len(inputs) :], axis=1
+        )
+        # Members disagree on a scene unlike any that they know, and then a narrow PSF does least harm.
+        choice = choices.mean(axis=0)
+        choice[0] -= _CAUTION * choices[:, 0].std()
+        return Choice(*choice.clip(LEAST, MOST).tolist())
+
+
+def squashed(features: Array, means: Array, ranges: Array) -> Array:
+    """Return inputs that no odd feature can take far, with a last one for the bias."""
+    inputs = np.nan_to_num(2 * np.tanh((features - means) / ranges))
+    return np.concatenate([inputs, np.ones_like(inputs[..., :1])], axis=-1)
 
 
 @cache

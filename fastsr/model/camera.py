@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsr.core.arrays import Array, Shape
+from fastsr.core.devices import module_of, to_module
+from fastsr.model.burst import Views
 from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
 from fastsr.model.noise import Noise
@@ -61,8 +63,15 @@ class Camera:
     @property
     def weights(self) -> Array:
         """The weight of each frame's usual sample."""
+        return np.asarray((self.sigma / self.noise.sigmas) ** 2 * self.shares)
+
+    @property
+    def shares(self) -> Array:
+        """For how much each frame counts besides: less if it repeats another, or if more light makes it noisier."""
+        gains, offsets = self.lighting.table.T
+        growth = self.noise.growth(gains * self.noise.level + offsets)
         return np.asarray(
-            (self.sigma / self.noise.sigmas) ** 2 * (1 if self.noise.shares is None else self.noise.shares)
+            np.median(growth[self.frames]) / growth * (1 if self.noise.shares is None else self.noise.shares)
         )
 
     @property
@@ -73,6 +82,14 @@ class Camera:
     def darkest(self) -> Array:
         """Return which frames are exposed about as little as any that counts."""
         return np.asarray(self.lighting.gains < _SAME_EXPOSURE * self.lighting.gains[self.frames].min())
+
+    def unclipped(self, views: Views, frames: Array) -> Array | None:
+        """Return the weights of some frames' views, without the clipped samples that darker frames make up for."""
+        darkest = self.darkest()[frames]
+        if darkest.all() or (below := views.below(self.ceiling).weights) is views.weights:
+            return views.weights
+        exempt = to_module(darkest, module_of(views.values))[:, None, None]
+        return np.where(exempt, 1 if views.weights is None else views.weights, below)
 
     def groups(self, frame_shape: Shape, scale: Array) -> list[Group]:
         """Return the sets of frames that can share one blur of the image.

@@ -46,20 +46,8 @@ class Fold:
         """Return ``B' sums``."""
         return self.blur(self.sums, adjoint=True)
 
-    def densest(self, variance: float) -> float:
-        """Return the greatest weight of samples to a pixel, after a Gaussian blur of the given variance."""
-        step = max(int(2 * np.sqrt(variance)), 1)
-        planes = Blur.gaussian(variance, self.blur.dtype)(self.stencil, rows=range(0, self.stencil.shape[2], step))[
-            ..., ::step
-        ]
-        return float(_weights(planes).max())
-
-    def total_weight(self) -> float:
-        """Return that of all samples."""
-        return float(_weights(self.stencil.sum(axis=(1, 2, 3), dtype=float)))
-
-
-def _weights(stencil: Array) -> Array:
-    """Return the sum of each pixel's row of the stencil."""
-    weights: Array = stencil[0] + 2 * (stencil[1] + stencil[2]) + 4 * stencil[3]
-    return weights
+    def density(self) -> Array:
+        """Return the (row, col) weight of samples to a pixel, over all planes."""
+        own, right, down, diagonal = self.stencil[:, 0] if self.stencil.shape[1] == 1 else self.stencil.sum(axis=1)
+        density: Array = own + 2 * (right + down + 2 * diagonal)
+        return density

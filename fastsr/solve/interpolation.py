@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from fastsr.core.arrays import Array
-from fastsr.core.devices import to_module
 from fastsr.model.blur import Blur
 from fastsr.model.camera import Camera
 from fastsr.model.sampler import Sampler
@@ -65,12 +64,7 @@ def first_image(region: Region, camera: Camera, frames: Array, *, crisp: bool = 
     witnesses, darkest = spread_in_time(frames, _WITNESSES), camera.darkest()
     witnesses = witnesses if darkest[witnesses].any() else np.union1d(witnesses, frames[darkest[frames]][:1])
     for batch in region.batches(witnesses):
-        values, masks = batch.views
-        if (
-            not (exempt := darkest[batch.frames]).all()
-            and (below := batch.views.below(camera.ceiling).weights) is not None
-        ):
-            masks = np.where(to_module(exempt, burst.module)[:, None, None], 1 if masks is None else masks, below)
+        values, masks = batch.views.values, camera.unclipped(batch.views, batch.frames)
         weights = np.ones_like(values[:, :1]) if masks is None else masks[:, None]
         sums = cells.sums(batch, camera.motion, values if masks is None else values * weights, burst.mosaic)
         totals = cells.sums(batch, camera.motion, weights, burst.mosaic)

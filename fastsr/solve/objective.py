@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,11 +12,12 @@ from fastsr.model.blur import Blur
 from fastsr.model.fold import Fold
 from fastsr.model.vectors import combine
 from fastsr.priors import Markov, Prior
+from fastsr.solve.density import THIN, Density
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.region import Batch
 from fastsr.solve.weights import weigh
 from fastsr.solvers import Problem
-from fastsr.solvers.preconditioner import inverse_filter
+from fastsr.solvers.preconditioner import blending, filtering, inverse_filter
 
 
 class Objective:
@@ -35,6 +36,7 @@ class Objective:
         power = sum(density * fold.blur.power for fold, density in zip(self.folds, densities, strict=True))
         shares = np.ones(burst.planes) if burst.mosaic is None else np.bincount(burst.mosaic.ravel()) / 4
         precisions = estimate.camera.noise.precisions(burst.channels)
+        self._usual_density, self._region = sum(densities), estimate.region
         self.powers = [power * each for each in (shares * precisions) @ basis.colours**2]
         self._weighted = replace(basis, colours=precisions[:, None] * basis.colours)
         self.spectrum = self.field.spectrum if self.field else 0.05 * self.powers[0][0, 0]
@@ -84,18 +86,23 @@ class Objective:
 
     def problem(self, parts: Callable[[], Sequence[Callable[[Array], Array]]] | None = None) -> Problem:
         """Return the cost as a solver takes it."""
-        # At edges a Huber prior is far less stiff than where the image is flat.
-        filters = [inverse_filter(power + self.spectrum / 2, self._radius, self.burst.dtype) for power in self.powers]
-
-        def precondition(gradient: Array, out: Array) -> Array:
-            for plane, inverse in enumerate(filters):
-                inverse(gradient[plane], out=out[plane])
-            return out
-
         # Without a prior, the slow pace of fine detail is what keeps the noise out.
-        return Problem(
-            self.normal, self.right_side(), self.penalty, precondition if np.any(self.spectrum) else None, parts
-        )
+        precondition = self._preconditioner() if np.any(self.spectrum) else None
+        return Problem(self.normal, self.right_side(), self.penalty, precondition, parts)
+
+    @cached_property
+    def density(self) -> Density:
+        """The local weight of the samples."""
+        return Density.of(self._region, self.folds, self._usual_density)
+
+    def _preconditioner(self) -> Callable[[Array, Array], Array]:
+        def filters(share: float) -> list[Blur]:
+            # At edges a Huber prior is far less stiff than where the image is flat.
+            curvatures = (power * share + self.spectrum / 2 for power in self.powers)
+            return [inverse_filter(curvature, self._radius, self.burst.dtype) for curvature in curvatures]
+
+        thin = self.density.thin()
+        return filtering(filters(1)) if thin is None else blending(filters(1), filters(THIN), thin)
 
 
 def _densities(estimate: Estimate, share: float) -> list[float]:

@@ -71,8 +71,8 @@ def solve_region(
         estimate = _with_refined_motion(estimate, plan) if plan.joint else estimate
         estimate = judged(estimate, plan.loss)
         folds, constant = fold_frames(estimate, plan.loss, watch)
-        problem = Objective(estimate, folds, plan.prior).problem(partial(frame_gradients, estimate, plan.loss))
-        density = sum(fold.densest(4 * estimate.scale.prod()) for fold in folds) if plan.rehearsal else 0.0
+        objective = Objective(estimate, folds, plan.prior)
+        problem, density = objective.problem(partial(frame_gradients, estimate, plan.loss)), objective.density.greatest
         if replaying := bool(replay) and density <= _DENSER * replay[round_].density:
             problem = problem._replace(coefficients=replay[round_].coefficients)
             count = max(len(replay[round_].coefficients), 1)
@@ -80,7 +80,7 @@ def solve_region(
         found = minimize(problem, estimate.variable, solver, partial(report, constant), enough if plan.ftol else None)
         if replaying and found.status != "stopped":
             found = found._replace(status=replay[round_].status)
-        del folds, problem  # to make room for those of the next round
+        del folds, objective, problem  # to make room for those of the next round
         estimate = estimate.solved(found.x, found.last_change()) if found.steps else estimate
         recordings.append(
             Recording([step.coefficients for step in found.steps if step.coefficients], density, found.status)

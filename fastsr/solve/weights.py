@@ -45,7 +45,7 @@ def _table(estimate: Estimate, loss: Loss) -> Array:
     table[:, :2], table[:, kernels.VARIANCE] = camera.lighting.table, noise.sigmas**2
     table[:, kernels.SLOPE], table[:, kernels.LEVEL] = noise.slope, noise.level
     table[:, kernels.SLACK] = pixel * slack_of(estimate)
-    table[:, kernels.SHARE] = 1 if noise.shares is None else noise.shares
+    table[:, kernels.SHARE] = camera.shares
     table[:, kernels.FLOW_ERROR] = pixel * _FLOW_ERROR * (camera.motion.dense and isinstance(loss, Robust))
     table[:, kernels.SPIKE : kernels.ROUNDING + 1] = loss.limits()
     table[:, kernels.TAILS : kernels.CORRELATION + 1] = noise.tails, noise.scatter, noise.correlation
@@ -68,7 +68,7 @@ def weigh(estimate: Estimate, loss: Loss) -> Iterator[Weighed]:
     for group, blur in enumerate(estimate.blurs):
         scene = blur(image)
         for batch, sampler in estimate.passes(estimate.groups[group].frames):
-            values, masks = batch.views
+            values, masks = batch.views.values, estimate.camera.unclipped(batch.views, batch.frames)
             masks = with_flow_trust(masks, sampler, estimate, loss)
             weights = estimate.burst.module.empty(sampler.shape, values.dtype)
             sums = np.empty(sampler.shape[0] * sampler.shape[1])

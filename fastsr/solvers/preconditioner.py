@@ -3,6 +3,7 @@
 It does as well as dividing cosine transforms by the curvature, at the price of a blur, and it is local.
 """
 
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -38,3 +39,27 @@ def inverse_filter(curvature: Array, radius: int, dtype: DTypeLike) -> Blur:
             best = product.max() / product.min(), down[:, :rank], right[:, :rank]
     halves = zip(best[1].T, best[2].T, strict=True)
     return Blur([(np.r_[a[:0:-1], a], np.r_[b[:0:-1], b]) for a, b in halves], dtype)
+
+
+def filtering(filters: Sequence[Blur]) -> Callable[[Array, Array], Array]:
+    """Return the preconditioner that has a filter for each plane."""
+
+    def precondition(gradient: Array, out: Array) -> Array:
+        for plane, inverse in enumerate(filters):
+            inverse(gradient[plane], out=out[plane])
+        return out
+
+    return precondition
+
+
+def blending(first: Sequence[Blur], second: Sequence[Blur], shares: Array) -> Callable[[Array, Array], Array]:
+    """Return the preconditioner in which the `second` filters count for (row, col) `shares`. It stays symmetric."""
+    near, far = np.sqrt(1 - shares), np.sqrt(shares)
+
+    def precondition(gradient: Array, out: Array) -> Array:
+        for plane, (one, other) in enumerate(zip(first, second, strict=True)):
+            np.multiply(one(gradient[plane] * near), near, out=out[plane])
+            out[plane] += other(gradient[plane] * far) * far
+        return out
+
+    return precondition

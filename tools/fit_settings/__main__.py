@@ -18,13 +18,14 @@ from typing import Any
 import numpy as np
 
 from fastsr.core import parallel
+from fastsr.core.arrays import Array
 from fastsr.core.files import replacing
 from fastsr.estimation.fitted import Network
 from tools.fit_settings.bursts import shoot
 from tools.fit_settings.lessons import Lesson, Slopes
 from tools.fit_settings.network import fit, losses
 
-BURSTS, PASSES = 3000, 3
+BURSTS, PASSES = 4000, 2
 _HELD = 10  # one lesson in so many is held out, for the figure that is printed
 
 
@@ -49,11 +50,12 @@ def study(cache: Path, pass_: int, network: Network | None, seed: int) -> tuple[
 def write(network: Network, path: Path) -> None:
     """Store a network, with a line for each row."""
 
-    def rows(values: Any) -> str:
-        lines = (json.dumps([float(f"{each:.5g}") for each in row]) for row in np.atleast_2d(values))
-        return "[\n" + ",\n".join(lines) + "\n]" if np.ndim(values) == 2 else next(lines)
+    def text(values: Array) -> str:
+        if values.ndim == 1:
+            return json.dumps([float(f"{each:.4g}") for each in values], separators=(",", ":"))
+        return "[\n" + ",\n".join(map(text, values)) + "\n]"
 
-    arrays = (f'"{name}": {rows(getattr(network, name))}' for name in network._fields[1:])
+    arrays = (f'"{name}": {text(getattr(network, name))}' for name in network._fields[1:])
     path.write_text("{" + ",\n".join([f'"names": {json.dumps(network.names)}', *arrays]) + "}\n", "utf-8")
 
 

@@ -11,7 +11,7 @@ from fastsr.core.arrays import Array
 from fastsr.core.grid import affine
 from tools.fit_settings import pictures
 
-_SCALES = {1: 7, 2: 34, 3: 30, 4: 27, 6: 2}
+_SCALES = {1: 9, 2: 33, 3: 31, 4: 26, 6: 1}
 _MARGIN = 12  # scene pixels
 
 
@@ -91,8 +91,8 @@ def shoot(seed: int) -> Shot:
     kind, scale = _drawn(pictures.KINDS, random), _drawn(_SCALES, random)
     count = int(np.clip(_between(0.7, 3, random) * scale**2 + random.integers(1, 7), 5, 30))
     count = _drawn({1: 4, random.integers(2, 5): 11, count: 85}, random)
-    layout = _drawn({"grey": 82, "colour": 13, "mosaic": 5 * (count > 3 and scale < 4)}, random)
-    lively = kind is pictures.photograph and count > 2 and scale > 1 and random.random() < 0.17
+    layout = _drawn({"grey": 87, "colour": 9, "mosaic": 4 * (count > 3 and scale < 4)}, random)
+    lively = kind is pictures.photograph and count > 2 and scale > 1 and random.random() < 0.14
     count = min(count, 15) if lively else count
     developed = layout != "mosaic" and kind is not pictures.stars and random.random() < (0.2 if lively else 0.4)
     flaws = _flaws(random, developed=developed, count=count, scale=scale)

@@ -31,7 +31,7 @@ from tools.fit_settings.bursts import Shot
 STEPS = np.array(Choice(0.15, 0.6, 0.35, 1.0, 1.0, 0.35, 2.5))
 """By which each setting is moved to see what it does."""
 
-_SOLVER = ConjugateGradient(maxiter=14, rtol=0, line_tolerance=0.3)  # about as far as a run goes
+_SOLVER = ConjugateGradient(maxiter=12, rtol=0, line_tolerance=0.3)  # about as far as a run goes
 
 
 class Slopes(NamedTuple):

@@ -3,15 +3,17 @@
 import numpy as np
 
 from fastsr.core.arrays import Array
-from fastsr.estimation.fitted import LEAST, MOST, Choice, Network
+from fastsr.estimation.fitted import LEAST, MOST, Choice, Network, squashed
 from tools.fit_settings.lessons import STEPS
 
-_UNITS, _MEMBERS = 24, 4  # the members are fitted apart, and averaged
+_UNITS, _MEMBERS, _SHARE = 24, 5, 0.8
 _UPDATES, _BATCH, _RATE = 3000, 128, 6e-3
-_DECAY, _JITTER = 0.15, 0.12  # for each unit of rate; and standard deviations of an input
+_DECAY, _JITTER = 0.4, 0.12  # for each unit of rate; and standard deviations of an input
 _DOUBT = 0.004  # the share by which the error is taken to grow one step away from where the slopes were measured
 _OUTSIDE = 0.004  # decibels for a squared step beyond the range of a setting
-_TAIL = 0.003  # of the lessons, whose inputs lie beyond the range that the network keeps to
+_AVERSION = 1.5  # decibels behind someone who knows the camera, at which a further loss counts double
+_STEEPEST = 4.0  # decibels to a step; this keeps the few very clean scenes from ruling the fit
+_FALSE, _UNTRUE = 2.0, 0.5  # decibels to a squared step: for a flaw that is not there, and for the wrong size of one
 _USUAL = np.array(Choice(-0.85, 0.2, 0.1, 0.5, 0.0, 0.45, -4.5))
 
 
@@ -35,39 +37,49 @@ def losses(settings: Array, centres: Array, grams: Array) -> tuple[Array, Array]
     return np.vecdot(shares, 10 * np.log10(errors)), gradient
 
 
+def _plainness(settings: Array, known: Array) -> Array:
+    """Return the gradient of a penalty for a defocus or a sharpening that the camera does not have.
+
+    Each can stand in for a change of the width, but the result reports them, and each costs time.
+    """
+    absent, gradient = known[:, 1:3] == 0, np.zeros_like(settings)
+    excess = (settings - known)[:, 1:3] / STEPS[1:3]
+    gradient[:, 1:3] = np.where(absent, _FALSE * np.maximum(excess + 0.3, 0), _UNTRUE * excess)
+    return gradient
+
+
 def _member(inputs: Array, centres: Array, grams: Array, random: np.random.Generator) -> tuple[Array, Array]:
-    """Return the two layers for standardised inputs, by Adam with decoupled decay."""
-    count = inputs.shape[1] + 1
+    """Return the two layers of one member, by Adam with decoupled decay, on its own share of the lessons."""
+    count, own = inputs.shape[1], np.flatnonzero(random.random(len(inputs)) < _SHARE)
     layers = random.normal(0, 0.7 / np.sqrt(count), (count, _UNITS)), np.zeros((count + _UNITS, len(STEPS)))
     moments = [np.zeros((2, *layer.shape)) for layer in layers]
     for update in range(1, _UPDATES + 1):
-        chosen = random.integers(len(inputs), size=_BATCH)
-        batch = np.column_stack([inputs[chosen] + random.normal(0, _JITTER, (_BATCH, count - 1)), np.ones(_BATCH)])
+        chosen = random.choice(own, _BATCH)
+        batch = inputs[chosen]
+        batch[:, :-1] += random.normal(0, _JITTER, (_BATCH, count - 1))
         units = np.tanh(batch @ layers[0])
         both = np.hstack([batch, units])
-        gradient = losses(_USUAL + both @ layers[1] * STEPS, centres[chosen], grams[chosen])[1].clip(-3, 3)
+        settings = _USUAL + both @ layers[1] * STEPS
+        errors, gradient = losses(settings, centres[chosen], grams[chosen])
+        regrets = errors - 10 * np.log10(grams[chosen, 0, 0, 0])
+        gradient *= (1 + regrets / _AVERSION).clip(0.4, 3)[:, None]
+        gradient /= np.maximum(np.linalg.norm(gradient, axis=1, keepdims=True) / _STEEPEST, 1)
+        gradient += _plainness(settings, centres[chosen, 0])
         gradients = batch.T @ (gradient @ layers[1][count:].T * (1 - units**2)), both.T @ gradient
         rate = _RATE * min(update / 100, 1.02 - update / _UPDATES)
         for layer, each, (mean, square) in zip(layers, gradients, moments, strict=True):
             mean += 0.1 * (each - mean)
             square += 0.01 * (each**2 - square)
             layer -= rate * (mean / (np.sqrt(square / (1 - 0.99**update)) + 1e-9) + _DECAY * layer)
-    return layers
+    output = layers[1] * STEPS
+    output[count - 1] += _USUAL
+    return layers[0], output
 
 
 def fit(inputs: list[dict[str, float]], centres: Array, grams: Array) -> Network:
-    """Return the mean of a few members, as one network on the inputs as they are."""
-    table = np.nan_to_num([list(each.values()) for each in inputs])
-    lows, highs = np.quantile(table, (_TAIL, 1 - _TAIL), axis=0)
-    table = table.clip(lows, highs)
-    means, deviations = table.mean(axis=0), table.std(axis=0) + 1e-6
-    standard = (table - means) / deviations
-    members = [_member(standard, centres, grams, np.random.default_rng(seed)) for seed in range(_MEMBERS)]
-    count = len(means) + 1
-    standardising = np.diag(np.append(1 / deviations, 1))
-    standardising[-1, :-1] = -means / deviations
-    linear = standardising @ np.mean([output[:count] for _, output in members], axis=0) * STEPS
-    linear[-1] += _USUAL
-    units = np.vstack([output[count:] for _, output in members]) * STEPS / _MEMBERS
-    hidden = standardising @ np.hstack([hidden for hidden, _ in members])
-    return Network(list(inputs[0]), lows, highs, hidden, np.vstack([linear, units]))
+    """Return the network for some lessons, whose first slopes are those near the settings of the true camera."""
+    table = np.array([list(each.values()) for each in inputs])
+    means, ranges = table.mean(axis=0), 2 * table.std(axis=0) + 1e-6
+    table = squashed(table, means, ranges)
+    members = (_member(table, centres, grams, np.random.default_rng(seed)) for seed in range(_MEMBERS))
+    return Network(list(inputs[0]), means, ranges, *map(np.array, zip(*members, strict=True)))

@@ -40,14 +40,34 @@ def _piece(side: int, random: np.random.Generator) -> Array:
     return np.rot90(piece, random.integers(4))[:: random.choice([-1, 1])]
 
 
+def _part(side: int, share: float, random: np.random.Generator) -> Array:
+    """Return a (row, col, 1) mask with a round outline that covers a share of a picture."""
+    field = smooth_noise((side, side), side / 10, random)
+    return ((field - np.quantile(field, 1 - share)) * side / 15).clip(0, 1)[..., None]
+
+
+def _slats(side: int, random: np.random.Generator) -> Array:
+    """Return the soft or hard stripes of blinds, fences and roofs."""
+    angle = random.choice([0, np.pi / 2]) + random.normal(0, 0.25)
+    waves = np.tensordot([np.sin(angle), np.cos(angle)], np.indices((side, side)), 1) / np.exp(random.uniform(1.4, 3.3))
+    hardness = np.exp(random.uniform(-1.5, 1.2))
+    stripes = np.tanh(hardness * (np.sin(2 * np.pi * waves) + random.normal(0, 0.3))) / np.tanh(hardness)
+    return _grey(random.uniform(80, 170) + random.uniform(15, 70) * stripes)
+
+
 def photograph(side: int, random: np.random.Generator) -> Array:
-    """Return a collage of photographs with another slope of the spectrum, so that a few stand for many."""
+    """Return a collage of photographs with another spectrum, texture and tone, so that a few stand for many."""
     picture = _piece(side, random)
-    if random.random() < 0.5:
-        share = (smooth_noise((side, side), side / 10, random) * side / 15).clip(0, 1)[..., None]
-        picture = share * _piece(side, random) + (1 - share) * picture
-    frequencies = np.hypot(*np.ogrid[:side, :side]) / side + 0.03
-    tilt = (frequencies / 0.03) ** random.normal(0.02, 0.08)
+    for chance, draw, most in (0.5, _piece, 0.5), (0.2, _slats, 0.7), (0.12, smooth, 0.8), (0.08, text, 0.3):
+        if random.random() < chance:
+            share = _part(side, random.uniform(0.1, most), random)
+            picture = share * draw(side, random) + (1 - share) * picture
+    if random.random() < 0.3:
+        grain = smooth_noise((side, side), np.exp(random.uniform(-0.7, 0.4)), random)[..., None]
+        picture = picture + grain * _part(side, random.uniform(0.2, 0.9), random) * np.exp(random.uniform(0.5, 2.7))
+    frequencies = np.hypot(*np.ogrid[:side, :side]) / side
+    knots = np.cumsum(np.r_[0, random.normal(0.01, 0.11, 4)])
+    tilt = np.exp(np.interp(frequencies, (0.02, 0.06, 0.15, 0.35, 0.8), knots))
     picture = fft.idctn(fft.dctn(picture, axes=(0, 1)) * tilt[..., None], axes=(0, 1))
     return 255 * (picture.clip(0, 255) / 255) ** np.exp(random.normal(0, 0.25))
 
@@ -108,17 +128,16 @@ def _grey(plane: Array) -> Array:
     return np.dstack([plane] * 3).clip(0, 255)
 
 
-KINDS = {photograph: 68, leaves: 5, text: 8, stars: 6, cells: 5, smooth: 4, periodic: 4}
+KINDS = {photograph: 74, leaves: 4, text: 6, stars: 6, cells: 4, smooth: 3, periodic: 3}
 """With how often each is drawn."""
 
 
 def softened(picture: Array, random: np.random.Generator) -> Array:
     """Return a picture as it is, or a little soft all over, or sharp only in a part."""
     draw, side = random.random(), len(picture)
-    if draw < 0.7:
+    if draw < 0.68:
         return picture
-    if draw < 0.86:
+    if draw < 0.82:
         return ndimage.gaussian_filter(picture, random.uniform(0.4, 1.0), axes=(0, 1))
-    field = smooth_noise((side, side), side / 10, random)
-    sharp = ((field - np.quantile(field, 1 - np.exp(random.uniform(-3.7, -0.7)))) * 10).clip(0, 1)[..., None]
+    sharp = _part(side, np.exp(random.uniform(-3.7, -0.3)), random)
     return sharp * picture + (1 - sharp) * ndimage.gaussian_filter(picture, random.uniform(1.2, 4), axes=(0, 1))

@@ -21,7 +21,7 @@ def features_of(survey: Survey, statistics: Statistics) -> dict[str, float]:
     smears = smears_of(camera)[:, ::2].sum(axis=1).clip(0)
     places = phases(camera.motion.select(camera.frames), grid, burst.pitch)
     seen = unsmeared(camera.psfs[0]).blur(grid.scale, burst.dtype)(estimate.image().mean(axis=0, keepdims=True))
-    weight = sum(fold.total_weight() for fold in survey.folds)
+    weight = sum(float(fold.density().sum(dtype=float)) for fold in survey.folds)
     ratios = {
         "scale": np.sqrt(grid.scale.prod()),
         "frames": camera.independent,

@@ -3,31 +3,33 @@
 import numpy as np
 
 from fastsr.core.arrays import Array
+from fastsr.model.blur import Blur
 from fastsr.solve.cells import spread_in_time
 from fastsr.solve.estimate import Estimate
 
-_FRAMES = 6
+_FRAMES = 8
 _WILD = 2.5  # times the noise, at which residuals are cut off so that edges and outliers do not rule
-_LAGS = {"next": [(0, 1), (1, 0)], "diagonal": [(1, 1)], "second": [(0, 2), (2, 0)], "fourth": [(0, 4), (4, 0)]}
+_SLACK = 0.1  # frame pixels: a residual that such a displacement could explain says little of the noise
+_EDGES = np.array([0.1, 0.5, 0.9, 1.4, 2.0, 2.8])  # radians a frame pixel; the last band has all beyond
 
 
 def correlation_features(estimate: Estimate) -> dict[str, float]:
-    """Return correlations. Sharpening makes those of neighbours negative, and compression positive."""
+    """Return the spectrum of the residuals, which sharpening tilts up and compression down, and their correlation."""
+    from scipy.fft import dctn
+
     origins, patches, residuals = _residuals(estimate)
-    energy, (rows, columns) = np.square(residuals).sum(dtype=float) + 1e-30, residuals.shape[1:]
-
-    def lagged(down: int, right: int) -> float:
-        behind = residuals[:, : max(rows - down, 0), : max(columns - right, 0)]
-        return float((residuals[:, down:, right:] * behind).sum(dtype=float) / energy)
-
-    found = {f"{name} residual": float(np.mean([lagged(*lag) for lag in lags])) for name, lags in _LAGS.items()}
-    count = max(np.count_nonzero(residuals), 1)
+    down, right = (np.pi * np.arange(size) / size for size in residuals.shape[1:])
+    bands = np.searchsorted(_EDGES, np.hypot(down[:, None], right).ravel())
+    waves = np.square(dctn(residuals, axes=(1, 2), norm="ortho")).mean(axis=0).ravel() + 1e-12
+    sums, counts = (np.bincount(bands, each, len(_EDGES) + 1)[1:] for each in (waves / waves.mean(), None))
+    variance = np.square(residuals).sum(dtype=float) / max(np.count_nonzero(residuals), 1) + 1e-12
     products, pairs = np.sum(
         [_shared(origins[patches == each], residuals[patches == each]) for each in set(patches)], 0
     )
-    return found | {
-        "residual": float(np.sqrt(energy / count)),
-        "residual of the sensor": products / max(pairs, 1) / (energy / count),
+    return {
+        **{f"residual band {band}": float(np.log(each)) for band, each in enumerate((sums + 1) / (counts + 1))},
+        "residual": float(np.sqrt(variance)),
+        "residual of the sensor": products / max(pairs, 1) / variance,
     }
 
 
@@ -38,8 +40,10 @@ def _residuals(estimate: Estimate) -> tuple[Array, Array, Array]:
     for blur, group in zip(estimate.blurs, estimate.groups, strict=True):
         scene = blur(image)
         for batch in estimate.region.batches(np.intersect1d(frames, group.frames)):
-            residuals = estimate.residuals(scene, batch).mean(axis=1) / camera.sigma
-            parts.append((batch.origins, batch.patches, np.nan_to_num(residuals).clip(-_WILD, _WILD)))
+            residuals = np.nan_to_num(estimate.residuals(scene, batch).mean(axis=1))
+            steepness = np.square(np.gradient(batch.views.values.mean(axis=1), axis=(1, 2))).sum(axis=0)
+            variances = camera.sigma**2 + _SLACK**2 * Blur.gaussian(1.0, steepness.dtype)(steepness)
+            parts.append((batch.origins, batch.patches, (residuals * camera.sigma / variances).clip(-_WILD, _WILD)))
     origins, patches, residuals = map(np.concatenate, zip(*parts, strict=True))
     return origins, patches, residuals
 

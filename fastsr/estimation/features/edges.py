@@ -7,7 +7,7 @@ from fastsr.model.blur import Blur
 
 _SIGMAS = 0.0, 0.7, 1.5  # frame pixels of smoothing at which slopes are compared
 _QUANTILES = 0.5, 0.9, 0.99, 0.999
-_DISTANCES = np.array([0.35, 0.7, 1.1, 1.6, 2.25, 3.0])  # frame pixels from an edge at which its profile is taken
+_DISTANCES = np.array([0.35, 0.7, 1.1, 1.6, 2.25])  # frame pixels from an edge at which its profile is taken
 _SHARPEST, _STRONG = 0.005, 0.08  # the shares of the pixels that stand for each kind of edge
 _MOST = 1500  # pixels of each kind that are looked at
 

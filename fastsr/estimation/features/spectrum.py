@@ -34,17 +34,19 @@ def spectrum_features(estimate: Estimate, fold: Fold) -> dict[str, float]:
     bands = np.searchsorted(_EDGES, frequencies)
     counts = np.bincount(bands, minlength=len(_EDGES) + 1)[1:-1]
 
-    def by_band(powers: Array) -> Array:
-        # The power of most scenes falls as the squared frequency.
-        sums = np.bincount(bands, powers * frequencies**2, len(_EDGES) + 1)[1:-1]
-        return np.asarray(np.log(sums / np.maximum(counts, 1) + 1e-12))
+    def by_band(values: Array) -> Array:
+        return np.asarray(np.bincount(bands, values, len(_EDGES) + 1)[1:-1] / np.maximum(counts, 1))
 
+    # The power of most scenes falls as the squared frequency. A mean of logarithms ignores a pattern's few peaks.
+    powers = np.square(waves).reshape(len(waves), -1) * frequencies**2 + 1e-12
+    usual, total = by_band(np.log(powers).mean(axis=0)), np.log(by_band(powers.mean(axis=0)) + 1e-12)
     noise = estimate.camera.sigma**2 * np.mean(1 / density) / len(blurred)
-    powers, noises = by_band(np.square(waves).mean(axis=0).ravel()), by_band(np.full(len(frequencies), noise))
-    # A few peaks are a pattern in the scene, whose spectrum says nothing of the blur.
-    sizes = np.abs(waves).reshape(len(waves), -1)[:, (bands > 0) & (bands < 6)] + 1e-9
+    noises = np.log(by_band(noise * frequencies**2) + 1e-12)
+    # Beyond the grid's finest waves, the last band that has any stands for the rest.
+    filled = np.maximum.accumulate(np.where(counts > 0, np.arange(len(counts)), 0))
+    usual, total, noises = usual[filled], total[filled], noises[filled]
     return {
-        **{f"band {band}": powers[band] - powers[_ANCHOR] for band in range(len(powers)) if band != _ANCHOR},
-        **{f"band {band} over noise": powers[band] - noises[band] for band in (_ANCHOR, 4, 7)},
-        "peaks": float(np.log(np.sqrt(np.square(sizes).mean()) / sizes.mean())) if sizes.size else 0.0,
+        **{f"band {band}": usual[band] - usual[_ANCHOR] for band in range(len(usual)) if band != _ANCHOR},
+        **{f"band {band} over noise": usual[band] - noises[band] for band in (_ANCHOR, 4, 7)},
+        **{f"peaks of band {band}": total[band] - usual[band] for band in (1, 3, 5, 7)},
     }

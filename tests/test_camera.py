@@ -1,0 +1,160 @@
+"""Cameras that are not the textbook's, with nothing told."""
+
+import numpy as np
+import pytest
+from dense import gain, rms
+from scipy import ndimage
+
+import fastsr
+from fastsr import Flaws
+from fastsr.model.sharpening import Sharpening
+from fastsr.psf import Defocused, Gaussian, Sharpened
+
+SCENE = fastsr.scenes.dead_leaves((176, 176), rng=11)
+
+
+def shoot(scale=2, count=10, scene=SCENE, psf=0.35, noise=2.0, **flaws):
+    return fastsr.simulate(
+        scene, scale, count, motion="translation", psf=psf, noise=noise, margin=8, flaws=Flaws(**flaws)
+    )
+
+
+@pytest.fixture(scope="module")
+def sharpened():
+    return shoot(sharpening=1.2)
+
+
+@pytest.fixture(scope="module")
+def plain():
+    burst = shoot()
+    return burst, fastsr.super_resolve(burst.frames, 2)
+
+
+def test_a_plain_camera_is_given_no_flaw(plain):
+    settings = plain[1].settings
+    assert isinstance(settings["psf"], Gaussian)
+    assert settings["pattern"] is False
+    assert settings["oversampling"] == 1
+
+
+@pytest.mark.parametrize(("amount", "radius"), [(0.3, 1.0), (1.5, 1.0), (1.0, 0.6), (2.0, 2.0)])
+def test_undoing_an_unsharp_mask_gives_the_frames_back(amount, radius):
+    frames = SCENE[None, None]
+    crisp = frames + amount * (frames - ndimage.gaussian_filter(frames, radius, axes=(2, 3)))
+    assert rms(Sharpening(amount, radius).undone(crisp, None, np.inf) - frames) < 0.03 * rms(crisp - frames)
+
+
+def test_undoing_it_spreads_nothing_from_masked_samples_and_keeps_clipped_ones():
+    weights = (np.random.default_rng(0).random((1, 30, 30)) > 0.3).astype(np.float32)
+    values = 5 * weights[:, None]
+    assert Sharpening(1.0).undone(values, weights, np.inf) == pytest.approx(values, abs=1e-4)
+    values = SCENE[None, None].clip(0, 150)
+    assert (Sharpening(1.0).undone(values, None, 150)[values == 150] == 150).all()
+
+
+@pytest.mark.parametrize(
+    ("psf", "flaws"),
+    [
+        (Sharpened(Gaussian(0.4, fill=1), 1.0), {"sharpening": 1.0}),
+        (Defocused(Gaussian(0.4, fill=1), 1.5), {"defocus": 1.5}),
+    ],
+)
+def test_the_operator_predicts_the_simulated_camera(psf, flaws):
+    burst = shoot(count=2, psf=0.4, noise=0, **flaws)
+    motion, inner = fastsr.Motion(burst.matrices), np.s_[:, 8:-8, 8:-8]
+
+    def error(psf):
+        predicted = fastsr.ImagingOperator(burst.frames.shape[1:], 2, motion, psf) @ burst.truth.ravel()
+        return rms((predicted.reshape(burst.frames.shape) - burst.frames)[inner])
+
+    assert error(psf) < 0.15 * error(psf.psf)
+
+
+def test_sharpening_is_found_and_leaves_no_halo(sharpened, plain):
+    result = fastsr.super_resolve(sharpened.frames, 2)
+    assert 0.7 < result.settings["psf"].amount < 1.6
+    assert gain(result.image, plain[0]) > gain(plain[1].image, plain[0]) - 1.5
+
+
+@pytest.mark.parametrize(("scale", "flaws"), [(2, {"sharpening": 1.2}), (2, {"pattern": 5}), (1, {})])
+def test_what_was_found_can_be_passed_back_in(scale, flaws):
+    frames = shoot(scale, scene=SCENE[: 88 * scale, : 88 * scale], **flaws).frames
+    first = fastsr.super_resolve(frames, scale)
+    second = fastsr.super_resolve(frames, scale, motion=first.motion, lighting=first.lighting, **first.settings)
+    assert rms(second.image - first.image) < 0.02
+
+
+def test_a_fixed_pattern_is_taken_off(plain):
+    random, (burst, even) = np.random.default_rng(0), plain
+    pattern = random.normal(0, 8, burst.frames.shape[1:]) + random.normal(0, 8, burst.frames.shape[2])
+    result = fastsr.super_resolve(burst.frames + pattern, 2)
+    assert np.std(result.settings["pattern"] - pattern) < 0.3 * pattern.std()
+    assert np.std(result.image - burst.truth) < 1.5 * np.std(even.image - burst.truth)
+    assert rms(fastsr.super_resolve(burst.frames + pattern, 2, pattern=pattern).image - even.image) < 0.5
+    assert fastsr.super_resolve(burst.frames + pattern, 2, pattern=False).settings["pattern"] is False
+
+
+def test_brackets_merge_into_their_full_range():
+    light, gains = 3000 * (SCENE / 160) ** 4, np.array([1, 0.25, 4] * 3)
+    burst = shoot(count=9, scene=light, noise=0)
+    frames = np.random.default_rng(0).poisson(burst.frames.clip(0) * gains[:, None, None]).clip(0, 4095)
+    result, bright = fastsr.super_resolve(frames.astype(np.uint16), 2), burst.truth > 5000
+    assert result.lighting.gains == pytest.approx(gains, rel=0.03)
+    assert np.median(result.image[bright] / burst.truth[bright]) == pytest.approx(1, abs=0.03)
+
+
+def test_a_scale_of_one_is_solved_on_a_finer_grid():
+    burst = shoot(1, scene=SCENE[:96, :96], psf=0.3)
+    fine, coarse = (fastsr.super_resolve(burst.frames, 1, psf=0.3, oversampling=each) for each in (None, 1))
+    assert fine.image.shape == fine.grid.image_shape == burst.truth.shape
+    assert rms(fine.image - burst.truth) < 0.7 * rms(coarse.image - burst.truth)
+    tiled = fastsr.super_resolve(burst.frames, 1, psf=0.3, tile=40, uncertainty=True)
+    assert tiled.tiles == 4
+    assert np.abs(tiled.image - fine.image).max() < 1.5
+    assert 0.9 < np.mean(np.abs(tiled.image - burst.truth) < 2 * tiled.std)
+
+
+def test_a_sharp_subject_bounds_the_psf():
+    scene, part = ndimage.gaussian_filter(SCENE, 2), np.s_[60:100, 60:100]
+    scene[8:, 8:][part] = SCENE[8:, 8:][part]
+    burst = shoot(scene=scene)
+    assert gain(fastsr.super_resolve(burst.frames, 2).image, burst, part=part) > 1
+
+
+@pytest.mark.parametrize(
+    "camera",
+    [
+        {"count": 1},
+        {"defocus": 1.4},
+        {"jpeg": 60, "sharpening": 0.5},
+        {"h264": 26, "gamma": 2.2, "noise": 0.3},
+        {"scale": 4, "enlargement": 2, "jpeg": 80},
+        {"scene": 128 + 60 * np.outer(*[np.sin(np.arange(176) / 3.5)] * 2) + ndimage.gaussian_filter(SCENE, 8) / 2},
+    ],
+    ids=lambda camera: ", ".join(camera),
+)
+def test_no_camera_ends_below_interpolation(camera):
+    burst = shoot(**camera)
+    assert gain(fastsr.super_resolve(burst.frames, camera.get("scale", 2)).image, burst) > 0
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"pattern": np.zeros((3, 3))},
+        {"pattern": "yes"},
+        {"oversampling": 3},
+        {"oversampling": 2, "psf": np.ones((3, 3))},
+    ],
+)
+def test_bad_keywords_are_refused(burst, keywords):
+    with pytest.raises(ValueError, match=next(iter(keywords))):
+        fastsr.super_resolve(burst.frames, 2, **keywords)
+
+
+@pytest.mark.parametrize(
+    "flaws", [{"defocus": -1}, {"gamma": 0}, {"enlargement": 1.5}, {"jpeg": 101}, {"shake": np.nan}]
+)
+def test_bad_flaws_are_refused(flaws):
+    with pytest.raises(ValueError, match=next(iter(flaws))):
+        Flaws(**flaws)
