@@ -44,6 +44,7 @@ def super_resolve(
     lighting: Lighting | bool = True,
     psf: PSFLike | None = None,
     noise: Noise | float | Sequence[float] | None = None,
+    saturation: float | None = None,
     prior: Prior | str = "huber-blend",
     loss: Loss | str = "robust",
     solver: Solver | str = "cg",
@@ -96,6 +97,9 @@ def super_resolve(
         A number is the sigma of the camera's whole blur in frame pixels, and a 2-D array a kernel in output pixels.
     noise : float, one for each frame, or Noise, optional
         Its standard deviation, in the units of the frames.
+    saturation : float, optional
+        The value from which samples are clipped, such as a raw file's white level. They count only as lower bounds.
+        By default it is the greatest value if many samples have it, and else the greatest of the frames' type.
     prior : str or an object of `fastsr.priors`
         ``"none"``, ``"tikhonov"``, ``"gaussian"``, ``"gaussian-process"``, ``"huber"``, ``"huber-laplacian"``,
         ``"huber-directional"``, ``"huber-blend"``, ``"tv"``, ``"btv"`` or ``"learned"``, or your own

@@ -44,6 +44,8 @@ class Request:
     lighting: Lighting | None
     psfs: tuple[PSF, ...] | None
     noise: Noise | None
+    saturation: float | None
+    """In the units of the frames."""
     prior: priors.Prior
     loss: losses.Loss
     solver: solvers.Solver
@@ -70,6 +72,7 @@ class Request:
             lighting=_lighting(burst, keywords["lighting"]),
             psfs=_psfs(burst, grid, keywords["psf"]),
             noise=_noise(burst, keywords["noise"]),
+            saturation=_saturation(keywords["saturation"]),
             prior=_part(keywords["prior"], priors.Prior, priors.NAMED, "prior"),
             loss=_part(keywords["loss"], losses.Loss, losses.NAMED, "loss"),
             solver=_part(keywords["solver"], solvers.Solver, solvers.NAMED, "solver"),
@@ -189,6 +192,12 @@ def _noise(burst: Burst, noise: Any) -> Noise | None:
     if max(abs(normalised.slope), abs(normalised.level), normalised.misalignment) > MOST_RATIO:
         raise ValueError("the slope, the level or the misalignment of the noise is out of all proportion to the frames")
     return replace(normalised, sigmas=np.clip(normalised.sigmas, 1 / MOST_RATIO, MOST_RATIO))
+
+
+def _saturation(saturation: Any) -> float | None:
+    if not (saturation is None or (isinstance(saturation, Real) and np.isfinite(float(saturation)))):
+        raise ValueError(f"saturation must be a finite number, in the units of the frames, not {saturation!r}")
+    return None if saturation is None else float(saturation)
 
 
 def _start(burst: Burst, grid: Grid, x0: Any) -> Array | str | None:

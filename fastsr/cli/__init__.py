@@ -60,4 +60,4 @@ def _explain(error: BaseException) -> str:
     """Return the library's message, with its keywords spelled as options."""
     message = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error) or type(error).__name__
     message = "; ".join([message, *getattr(error, "__notes__", ())])
-    return re.sub(r"`(overwrite|dtype|axes|dataset|exclude)`", r"--\1", message)
+    return re.sub(r"`(overwrite|dtype|axes|dataset|exclude)`", r"--\1", message).replace("`select`", "--frames")

@@ -1,5 +1,6 @@
-"""``--white-balance``, for mosaics whose files carry no gains, or wrong ones."""
+"""``--white-balance``, for mosaics whose files carry no gains or wrong ones, and ``--exposure``."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from fastsr import io
 from fastsr.core.arrays import Array
 from fastsr.model.burst import MOSAICS
+
+_MOST_STOPS = 16  # the depth of any raw file
 
 
 def balanced(footage: io.Footage, choice: tuple[float, ...] | str | None) -> io.Footage:
@@ -24,6 +27,23 @@ def balanced(footage: io.Footage, choice: tuple[float, ...] | str | None) -> io.
             return replace(metadata, raw=replace(metadata.raw, white_balance=tuple((gains / gains.min()).tolist())))
         return replace(metadata, white_balance=tuple(gains.tolist()))
 
+    return _with_metadata(footage, changed)
+
+
+def exposed(footage: io.Footage, stops: float | None, dtype: str | None) -> io.Footage:
+    """Return raw footage that is developed with the given exposure."""
+    if stops is None:
+        return footage
+    if not footage.metadata.raw:
+        raise ValueError("--exposure is for camera raw frames in colour")
+    if dtype is not None and np.dtype(dtype).kind == "f":
+        raise ValueError("--exposure does not go with a float --dtype, which holds the light as the sensor had it")
+    if not abs(stops) <= _MOST_STOPS:
+        raise ValueError(f"--exposure must be from -{_MOST_STOPS} to {_MOST_STOPS} stops, not {stops}")
+    return _with_metadata(footage, lambda each: replace(each, raw=each.raw and replace(each.raw, exposure=2**stops)))
+
+
+def _with_metadata(footage: io.Footage, changed: Callable[[io.Metadata], io.Metadata]) -> io.Footage:
     each = tuple(map(changed, footage.frame_metadata))
     return replace(footage, metadata=changed(footage.metadata), frame_metadata=each)
 

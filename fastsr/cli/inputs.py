@@ -16,6 +16,19 @@ from fastsr import io
 _MANY_TILES = 2**21  # output pixels
 
 
+class _OfFields:
+    """The masks of fields, times one mask for all or one for each interlaced frame."""
+
+    def __init__(self, fields: Any, given: Any) -> None:
+        self._fields, self._given, self.shape, self.dtype = fields, given, fields.shape, given.dtype
+        if given.shape not in (self.shape[1:], (self.shape[0] // 2, *self.shape[1:])):
+            raise ValueError(f"masks of shape {given.shape} do not fit {self.shape[0] // 2} frames of {self.shape[1:]}")
+
+    def __getitem__(self, key: Any) -> Any:
+        field, *window = key if isinstance(key, tuple) else (key,)
+        return self._fields[key] * self._given[(field // 2,) * (self._given.ndim - 2) + tuple(window)]
+
+
 def open_footage(options: Namespace) -> io.Footage:
     """Open the frames lazily, with the masks of ``--masks``; the metadata lists every file that is read."""
     others = tuple(path for path in (options.psf, options.load_motion, options.prior_file) if isinstance(path, Path))
@@ -28,13 +41,15 @@ def open_footage(options: Namespace) -> io.Footage:
         lazy=True,
         axes=options.axes,
         dataset=options.dataset,
+        fields=options.fields,
+        keep_location=options.keep_location,
     )
     if masks and masks.frames.ndim != 3:
         raise io.FileError(f"{options.masks}: masks must be grey images")
-    if masks and len(masks.frames) == 1:
-        footage = replace(footage, masks=masks.frames[0])
-    elif masks:
-        footage = replace(footage, masks=io.read(options.masks, select=options.frames, lazy=True).frames)
+    if masks:
+        single = len(masks.frames) == 1
+        given = masks.frames[0] if single else io.read(options.masks, select=options.frames, lazy=True).frames
+        footage = replace(footage, masks=_OfFields(footage.masks, given) if footage.fields else given)
     return replace(
         footage,
         bayer=options.bayer or footage.bayer,

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from fastsr import __version__, losses, priors, solvers
 from fastsr.cli import values
 from fastsr.cli.values import numbers, path
+from fastsr.io.fields import ORDERS
 from fastsr.model.burst import MOSAICS
 from fastsr.request import MODELS, TUNINGS
 
@@ -12,7 +13,7 @@ _DESCRIPTION = """\
 Turn a burst of frames into one sharper image. Whatever is not given is estimated from the frames.
 
 examples:
-  fastsr burst/ --scale 2 -o out.tif                  a folder of JPEG, PNG, TIFF, FITS or raw files
+  fastsr burst/ --scale 2 -o out.tif                  a folder of JPEG, HEIC, PNG, TIFF, FITS or raw files
   fastsr clip.avi -s 4 -o out.png --report report.png and a picture of how well it went
   fastsr clip.mp4 --frames 100:130 --roi 40,60,32,96 -s 4 -o plate.png
   fastsr moon.ser --sharpest 0.1 --reference sharpest -o moon.tif
@@ -37,7 +38,13 @@ def parser() -> ArgumentParser:
     )
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="images, folders, globs, stacks, raw files or a video")
-    add("-o", "--output", type=path, required=True, help=".tif .png .jpg .webp .fits .npy .zarr, or a video: .mp4 .mkv")
+    add(
+        "-o",
+        "--output",
+        type=path,
+        required=True,
+        help=".tif .png .jpg .dng .fits .npy .zarr..., or a video: .mp4 .mkv",
+    )
     add("-s", "--scale", type=numbers(1, 2), default=2, metavar="N", help="from 1 up, or ROW,COL (default: 2)")
     add("--overwrite", action="store_true", help="replace existing files; an input is never replaced")
     add("--json", action="store_true", help="print the summary, or the error, as one JSON object")
@@ -52,6 +59,7 @@ def parser() -> ArgumentParser:
     add("--dataset", type=values.index_or_name, help="the HDF5 or Zarr array, FITS extension or TIFF series")
     add("--masks", metavar="INPUT", help="one image, or one for each frame, that is 0 where unusable; replaces alpha")
     add("--bayer", type=str.upper, choices=MOSAICS, help="the frames are mosaics (default: as the files say)")
+    add("--fields", choices=ORDERS, help="which field of interlaced frames comes first (default: as the video says)")
     add("--sharpest", type=float, metavar="N", help="use only this many of the sharpest frames, or below 1 this share")
     add("--reference", type=values.index_or_name, metavar="K", help="an index within --frames, 'mean' or 'sharpest'")
     add("--roi", type=values.region, metavar="TOP,LEFT,ROWS,COLS", help="follow and restore only this region")
@@ -65,6 +73,7 @@ def parser() -> ArgumentParser:
     add("--registration", choices=("direct", "landmarks", "blocks"), help="default: direct, then landmarks")
     add("--psf", type=values.blur, help="the blur: SIGMA or ROW,COL in frame pixels, or a kernel file in output pixels")
     add("--noise", type=float, metavar="SIGMA", help="its standard deviation, in the units of the frames")
+    add("--saturation", type=float, metavar="VALUE", help="where the frames are clipped (default: as raw files say)")
     add("--no-lighting", dest="lighting", action="store_false", default=None, help="fit no gain, offset or shading")
 
     add = parser.add_argument_group("reconstruction").add_argument
@@ -92,6 +101,10 @@ def parser() -> ArgumentParser:
     add = parser.add_argument_group("more output").add_argument
     add("--dtype", help="the type to store, such as uint8, uint16 or float32 (default: the input's)")
     add("--white-balance", type=values.gains, metavar="R,G,B", help="gains, or 'auto' to make highlights neutral")
+    add(
+        "--exposure", type=float, metavar="STOPS", help="brighten raw frames by this much (default: as the scene needs)"
+    )
+    add("--keep-location", action="store_true", help="carry over where the frames were taken")
     add("--report", type=path, metavar="FILE.png", help="draw comparison, coverage, rejections and convergence")
     add("--std", type=path, metavar="FILE", help="save each pixel's standard deviation, as float32")
     add("--save-weights", type=path, metavar="FILE.npy", help="save the weight of each frame's pixels")

@@ -62,7 +62,7 @@ def write_extras(options: Namespace, result: Result, figure: "Figure | None", pl
     if options.std and result.std is not None:
         # A deviation has no black level, and is not a colour.
         placement = placement | {
-            "metadata": replace(placement["metadata"], raw=None, white_balance=None, icc_profile=None)
+            "metadata": replace(placement["metadata"], raw=None, white_balance=None, icc_profile=None, signal=None)
         }
         io.write(options.std, result.std, dtype="float32", overwrite=options.overwrite, **placement)
     if figure:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 import fastsr
 from fastsr import io
 from fastsr.cli import outputs
-from fastsr.cli.balance import balanced
+from fastsr.cli.balance import balanced, exposed
 from fastsr.cli.inputs import open_footage, staged
 from fastsr.cli.keywords import keywords_of
 from fastsr.cli.options import parser
@@ -28,6 +28,7 @@ def run(options: Namespace) -> None:
     keywords = keywords_of(options)
     footage = balanced(open_footage(options), options.white_balance)
     outputs.check(options, footage.metadata)
+    footage = exposed(footage, options.exposure, options.dtype)
     box = options.roi and Box(options.roi[:2], options.roi[2:])
     grid = Grid.of(footage.frames.shape[1:3], options.scale, box)
     shape = (*grid.image_shape, *((3,) if footage.bayer else footage.frames.shape[3:]))
@@ -35,6 +36,8 @@ def run(options: Namespace) -> None:
 
     if footage.bayer:
         keywords["bayer"] = footage.bayer
+    if footage.metadata.saturation:
+        keywords.setdefault("saturation", footage.metadata.saturation)
     with ExitStack() as stack:
         if options.scheduler:
             keywords["client"] = stack.enter_context(_client(options.scheduler))
@@ -59,7 +62,12 @@ def _video(options: Namespace, footage: io.Footage, keywords: dict[str, Any]) ->
     images = fastsr.super_resolve_video(footage.frames, options.scale, masks=footage.masks, **keywords)
     with tqdm(images, total=len(footage.frames), unit="frame", leave=False, disable=options.quiet or None) as shown:
         return io.write_video(
-            options.output, shown, metadata=footage.metadata, dtype=options.dtype, overwrite=options.overwrite
+            options.output,
+            shown,
+            metadata=footage.metadata,
+            scale=options.scale,
+            dtype=options.dtype,
+            overwrite=options.overwrite,
         )
 
 

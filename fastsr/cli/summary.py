@@ -20,11 +20,13 @@ def announce(options: Namespace, footage: io.Footage, written: io.Written, resul
         print(json.dumps(_plain(_facts(options, footage, written, result)), allow_nan=False))
     elif not options.quiet:
         print(result or f"Restored {len(footage.frames)} frames.")
-        print(*_lines(options, footage, written), sep="\n")
+        print(*_lines(options, footage, written, result), sep="\n")
 
 
-def _lines(options: Namespace, footage: io.Footage, written: io.Written) -> list[str]:
-    lines = []
+def _lines(options: Namespace, footage: io.Footage, written: io.Written, result: Result | None) -> list[str]:
+    lines = [f"The frames are interlaced, {footage.fields} field first: each field counts as one."] * bool(
+        footage.fields
+    )
     if skipped := [path.name for path in footage.skipped]:
         more = f" and {len(skipped) - _MOST_NAMES} more" if len(skipped) > _MOST_NAMES else ""
         lines.append(f"Not taken for frames: {', '.join(skipped[:_MOST_NAMES])}{more}.")
@@ -35,13 +37,20 @@ def _lines(options: Namespace, footage: io.Footage, written: io.Written) -> list
         lines.append(f"{written.missing} pixels had no value, and were stored as 0.")
     if written.gain != 1:
         lines.append(f"Values were multiplied by {written.gain:.6g} for the range of {written.dtype}.")
-    kind = f"{written.dtype}, developed from raw" if written.developed else written.dtype
+    if written.dropped:
+        advice = " (--keep-location keeps the location)" * ("location" in written.dropped)
+        lines.append(f"Not kept in {written.path.name}: {', '.join(written.dropped)}{advice}.")
+    kind, raw = str(written.dtype), footage.frame_metadata[(result and result.reference) or 0].raw
+    if written.developed and raw:
+        kind += ", developed from raw" + f" at {np.log2(raw.exposure):+.1f} stops" * (written.dtype.kind != "f")
+    elif written.developed:
+        kind += ", tone-mapped from HDR"
     return [*lines, f"Wrote {', '.join([f'{options.output} ({kind})', *map(str, extras(options).values())])}."]
 
 
 def _facts(options: Namespace, footage: io.Footage, written: io.Written, result: Result | None) -> dict[str, Any]:
-    facts = {"output": written.path, "frames": footage.names, "skipped": footage.skipped}
-    facts |= {name: getattr(written, name) for name in ("dtype", "clipped", "missing", "gain", "developed")}
+    facts = {"output": written.path, "frames": footage.names, "skipped": footage.skipped, "fields": footage.fields}
+    facts |= {name: getattr(written, name) for name in ("dtype", "clipped", "missing", "gain", "developed", "dropped")}
     if result is None:
         return facts
     described = {

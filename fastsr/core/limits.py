@@ -5,6 +5,7 @@ import math
 MOST_FRAMES = 5_000_000
 MOST_FRAME_PIXELS = 100_000_000_000
 MOST_CHANNELS = 50_000
+MOST_PICTURE_PIXELS = 2_000_000_000  # PNG, JPEG and their like decode only whole
 
 
 def excess(shape: tuple[int, ...]) -> str | None:

@@ -55,7 +55,7 @@ def measure(burst: Burst, alignment: Alignment, request: Request) -> Measurement
     grid, memory, patches = request.grid, request.memory, survey_patches(request.grid, alignment.thumbnail)
     camera = _first_camera(alignment, request)
     region = Region(burst, grid, patches, camera, memory)
-    camera = replace(camera, ceiling=ceiling(region, camera))
+    camera = replace(camera, ceiling=ceiling(region, camera, request.saturation))
     statistics = inspect(region, camera)
     camera = replace(camera, noise=request.noise or Noise(np.full(burst.count, statistics.noise)))
     if request.lighting or _shading_matters(alignment, statistics, camera.sigma):

@@ -85,19 +85,19 @@ def colours(region: Region, camera: Camera) -> Array:
     return colour_basis(np.stack(boxes, axis=1))
 
 
-def ceiling(region: Region, camera: Camera) -> float:
+def ceiling(region: Region, camera: Camera, saturation: float | None) -> float:
     """Return the normalised value at which frames are clipped: one that many samples have and none exceeds."""
     burst, top, count, total = region.burst, -np.inf, 0, 0
     for batch in region.batches(camera.frames, STEP):
         values, total = batch.views.values, total + batch.views.values.size
         if (highest := float(values.max())) >= top:
             top, count = highest, (count if highest == top else 0) + int(np.count_nonzero(values == highest))
-    if _CLIPPED * total + 3 <= count < total / 2:
-        return top - _ROUNDING
-    stored = np.dtype(burst.stack.frames.dtype)
-    if stored.kind not in "ui" or np.ptp(burst.levels.units):
-        return np.inf
-    return (np.iinfo(stored).max - burst.levels.centre) / burst.levels.unit - _ROUNDING
+    found = top if _CLIPPED * total + 3 <= count < total / 2 else np.inf
+    if saturation is None and (stored := np.dtype(burst.stack.frames.dtype)).kind in "ui":
+        saturation = np.iinfo(stored).max
+    if saturation is not None and not np.ptp(burst.levels.units):
+        found = min(found, (saturation - burst.levels.centre) / burst.levels.unit)
+    return found - _ROUNDING
 
 
 def _has_dark_ground(views: Views, pitch: int, noise: float) -> bool:

@@ -1,11 +1,13 @@
 """Read frames from files and write results to them. Decoders are imported when first used."""
 
+from fastsr.io.colour import RawColour, Signal
 from fastsr.io.conversion import Written
 from fastsr.io.destination import check_output
 from fastsr.io.errors import FileError
 from fastsr.io.lazy import LazyFrames
-from fastsr.io.metadata import MARKER, Metadata, RawColour
+from fastsr.io.metadata import MARKER, Metadata
 from fastsr.io.reading import Footage, read
+from fastsr.io.recording import Recording
 from fastsr.io.store import Store, create
 from fastsr.io.writing import is_video, write, write_video
 
@@ -16,6 +18,8 @@ __all__ = [
     "LazyFrames",
     "Metadata",
     "RawColour",
+    "Recording",
+    "Signal",
     "Store",
     "Written",
     "check_output",

@@ -1,7 +1,7 @@
 """The description of one input file, which every format gives in the same terms."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fastsr.core.limits import excess
@@ -33,6 +33,8 @@ class Request:
     axes: str | None = None
     dataset: str | int | None = None
     alone: bool = True  # a file that is the only input must hold all the frames
+    location: bool = False  # whether to carry over where the frames were taken
+    select: slice = field(default_factory=lambda: WHOLE)  # counts within the file only if it is alone
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Clip:
     may_be_grey: bool = False  # whether equal channels are the format's way to store grey
     marked: bool = False
     companions: frozenset[Path] = frozenset()  # other files whose frames this one includes
+    fields: str | None = None  # which of an interlaced frame's comes first: "top" or "bottom"
+    warning: str | None = None  # what is amiss with a file that can still be read
 
     def __post_init__(self) -> None:
         require_within_limits(self.path, (self.count, *self.stored_shape))

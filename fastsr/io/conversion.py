@@ -1,16 +1,17 @@
 """From floats in the input's units to the type that a file stores, with an account of what was lost."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastsr.io.colour import profile
 from fastsr.io.errors import FileError
 from fastsr.io.formats import format_of
-from fastsr.io.metadata import Array, Metadata
+from fastsr.io.metadata import Array, Metadata, Placement
 
 _DISPLAY_TYPES = ("uint8", "uint16")  # by convention their full range runs from black to white
 _BAND_SAMPLES = 2**22
@@ -31,9 +32,11 @@ class Written:
     missing : int
         The pixels in which some channel was NaN and was stored as 0. Float files keep NaN.
     gain : float
-        The factor on the values: 1, unless 8 bits were asked of a 16-bit input or the reverse.
+        The factor on the values: 1, unless 8 bits were asked of a 16-bit input or the reverse, or a DNG gains depth.
     developed : bool
-        Whether raw counts were turned into sRGB (linear sRGB, in a float file).
+        Whether raw counts were turned into sRGB (linear sRGB, in a float file), or HDR values into sRGB.
+    dropped : tuple of str
+        What the input had and the file lacks, such as ``"EXIF"`` or ``"subtitles"``.
     """
 
     path: Path
@@ -42,6 +45,7 @@ class Written:
     missing: int = 0
     gain: float = 1.0
     developed: bool = False
+    dropped: tuple[str, ...] = ()
 
 
 def stored_dtype(path: Path, metadata: Metadata, dtype: DTypeLike | None, image_dtype: DTypeLike) -> np.dtype[Any]:
@@ -55,13 +59,12 @@ def stored_dtype(path: Path, metadata: Metadata, dtype: DTypeLike | None, image_
     else:
         wanted = np.dtype(image_dtype if metadata.dtype is None else metadata.dtype)
         wanted = np.dtype("float32") if wanted.name in ("bool", "float16") else wanted
-        no_depth_to_keep = metadata.raw is not None or (metadata.dtype is None and wanted.kind == "f")
+        no_depth_to_keep = metadata.raw or metadata.signal or (metadata.dtype is None and wanted.kind == "f")
         if no_depth_to_keep and wanted.name not in entry.dtypes:
             return np.dtype(entry.dtypes[0])
     if wanted.name not in entry.dtypes:
-        other = ".mkv (up to 16 bits)" if entry.name == "MP4" else ".tif"
         held = " or ".join(entry.dtypes)
-        raise FileError(f"{path}: {entry.name} cannot hold {wanted.name}; write {other}, or set `dtype` to {held}")
+        raise FileError(f"{path}: {entry.name} cannot hold {wanted.name}; write .tif, or set `dtype` to {held}")
     return np.dtype(wanted.name)
 
 
@@ -70,15 +73,34 @@ class Converter:
 
     def __init__(self, path: Path, metadata: Metadata, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
         """Prepare for images of `shape` that go to `path` as `dtype`."""
-        self.path, self.dtype = path, dtype
-        self._raw = metadata.raw if shape[2:] == (3,) else None
-        self._balance = metadata.white_balance if shape[2:] == (3,) and not self._raw else None
+        self.path, self.dtype, self.gain = path, dtype, 1.0
+        self._format, self._colour = format_of(path, writing=True), shape[2:] == (3,)
+        self._raw = metadata.raw if self._colour else None
+        self._balance = metadata.white_balance if self._colour and not self._raw else None
         self._source = None if metadata.dtype is None else np.dtype(metadata.dtype)
-        self._gain = 1.0
-        if not self._raw and self._source is not None and {self._source.name, dtype.name} == set(_DISPLAY_TYPES):
-            self._gain = np.iinfo(dtype).max / np.iinfo(self._source).max
+        self._white: float | None = None
+        viewed = "colour profile" in self._format.keeps or self._format.writer == "pictures"
+        hdr = metadata.signal and metadata.signal.hdr and viewed and dtype.kind != "f" and shape[2:] in ((), (3,))
+        self._hdr = metadata.signal if hdr and self._source is not None and self._source.kind == "u" else None
+        if self._format.name == "DNG" and self._raw:  # a whole factor keeps the levels exact
+            self.gain = np.iinfo(dtype).max // self._raw.white_level
+            self._raw, self._white = None, self._raw.white_level
+        elif not (self._raw or self._hdr) and self._source and {self._source.name, dtype.name} == set(_DISPLAY_TYPES):
+            self.gain = np.iinfo(dtype).max / np.iinfo(self._source).max
         self._clipped = self._missing = 0
         self._low, self._high, self._fractional = np.inf, -np.inf, False
+
+    def described(self, placement: Placement) -> Placement:
+        """Return the placement with the metadata that is true of the converted pixels."""
+        metadata, signal = placement.metadata, placement.metadata.signal
+        if self._format.writer == "video_encoder":
+            return placement
+        if self._raw or self._hdr:
+            icc_profile = profile(linear=self.dtype.kind == "f")
+            metadata = replace(metadata, icc_profile=icc_profile, signal=signal and replace(signal, transfer=1))
+        elif signal and signal.wide and not signal.hdr and not metadata.icc_profile:
+            metadata = replace(metadata, icc_profile=profile(signal.primaries))
+        return replace(placement, metadata=metadata)
 
     def __call__(self, pixels: Array) -> Array:
         """Return the pixels as the file stores them."""
@@ -88,7 +110,13 @@ class Converter:
             return np.ascontiguousarray(self._raw.linear(pixels) if self._raw else pixels, self.dtype)
         limits = np.iinfo(self.dtype)
         values: Array = pixels.astype(np.float32 if self.dtype.itemsize <= 2 else np.float64)
-        values = self._raw.develop(values) * limits.max if self._raw else values * self._gain
+        if self._raw:
+            values = self._raw.develop(values) * limits.max
+        elif self._hdr and self._source:
+            values = self._hdr.develop(np.atleast_3d(values) / np.iinfo(self._source).max).reshape(values.shape)
+            values *= limits.max
+        else:
+            values = (values if self._white is None else np.minimum(values, self._white)) * self.gain
         unknown = np.isnan(values)
         self._missing += _count_pixels(unknown)
         values[unknown] = 0
@@ -102,9 +130,11 @@ class Converter:
             np.clip(rounded, limits.min, top, out=rounded)
         return np.ascontiguousarray(rounded, self.dtype)
 
-    def finish(self) -> Written:
+    def finish(self, placement: Placement) -> Written:
         """Return the account, or refuse values that are in other units than the type's."""
-        own_range = self._raw or self._gain != 1 or (self._source is not None and self._source == self.dtype)
+        own_range = (
+            self._raw or self._hdr or self.gain != 1 or (self._source is not None and self._source == self.dtype)
+        )
         if self.dtype.kind != "f" and not own_range:
             limits = np.iinfo(self.dtype)
             overshoot = max(limits.min - self._low, self._high - limits.max) / (limits.max - limits.min)
@@ -114,7 +144,23 @@ class Converter:
                     f"{self.path}: values from {self._low:.6g} to {self._high:.6g} would not survive as {self.dtype}; "
                     "write float32 to a .tif, or scale them first"
                 )
-        return Written(self.path, self.dtype, self._clipped, self._missing, self._gain, self._raw is not None)
+        developed, dropped = bool(self._raw or self._hdr), self._dropped(placement)
+        return Written(self.path, self.dtype, self._clipped, self._missing, self.gain, developed, dropped)
+
+    def _dropped(self, placement: Placement) -> tuple[str, ...]:
+        metadata, signal, video = placement.metadata, placement.metadata.signal, self._format.writer == "video_encoder"
+        bits = signal.bits if signal else 8 * self.dtype.itemsize
+        present = {
+            "EXIF": metadata.exif,
+            "colour profile": metadata.icc_profile,
+            "pixel size": metadata.pixel_size,
+            "pixel aspect": metadata.pixel_aspect and abs(placement.aspect - 1) > 0.005 and not video,
+            "HDR tags": signal and signal.hdr and not video,
+            "bits past 10": self._format.name == "MP4" and self.dtype.itemsize > 1 and bits > 10,
+            "colours past 256": self._format.name == "GIF" and self._colour,
+        }
+        lost = [name for name, there in present.items() if there and name not in self._format.keeps]
+        return (*lost, *metadata.left_behind, *(metadata.recording.left_behind if video and metadata.recording else ()))
 
 
 def _count_pixels(flags: Array) -> int:

@@ -14,6 +14,7 @@ from fastsr.io.formats import format_of, handler
 from fastsr.io.metadata import Metadata
 
 _ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
+NEEDS_RAW = "a DNG is made only from camera raw frames in colour; write .tif"
 
 
 def check_output(
@@ -61,6 +62,8 @@ def check_output(
     entry = format_of(path, writing=True)
     handler(path, writing=True)
     stored_dtype(path, metadata, dtype, "float32")
+    if entry.name == "DNG" and metadata.dtype is not None and not metadata.raw:
+        raise FileError(f"{path}: {NEEDS_RAW}")
     if shape is not None:
         if len(shape) not in (2, 3) or min(shape) < 1:
             raise FileError(f"{path}: an image is (row, col) or (row, col, channel), not {shape}")

@@ -10,8 +10,8 @@ from types import FrameType
 
 # The modules that parse files. On damaged data they raise any kind of exception, so the kind alone tells nothing.
 _DECODERS = re.compile(
-    r"(astropy|av|h5py|imagecodecs|numpy\.lib\.(_?format|_?npyio)\w*|numpy\._core\.memmap|PIL|rawpy|tifffile|xml|zarr"
-    r"|zipfile)\."
+    r"(astropy|av|h5py|imagecodecs|imageio|numpy\.lib\.(_?format|_?npyio)\w*|numpy\._core\.memmap|PIL"
+    r"|pillow_heif|rawpy|tifffile|xml|zarr|zipfile)\."
 )
 _WRONG_CALL = re.compile(r"(keyword|positional)(-only)? argument|multiple values for|^Argument '")
 _SYSTEM_FAULTS = (errno.ENOENT, errno.EACCES, errno.EMFILE, errno.ENFILE)
@@ -31,11 +31,13 @@ def blame(
     """
     try:
         yield
-    except Exception as error:
+    except Exception as wrapper:
+        # imageio reports whatever a plugin raises on opening as an OSError of its own.
+        error = wrapper.__cause__ if "initializing plugin" in str(wrapper) and wrapper.__cause__ else wrapper
         calls = [_name(frame) for frame, _ in traceback.walk_tb(error.__traceback__)]
         inside = list(filter(_DECODERS.match, calls))
         if not inside or _is_misuse(error, inside) or _is_of_the_system(error):
-            raise
+            raise error from error.__cause__
         raise FileError(f"{path}: {verdict} ({error})") from error
 
 
@@ -44,7 +46,7 @@ def _name(frame: FrameType) -> str:
     return ".".join(filter(None, [frame.f_globals.get("__name__"), frame.f_code.co_name]))
 
 
-def _is_misuse(error: Exception, inside: list[str]) -> bool:
+def _is_misuse(error: BaseException, inside: list[str]) -> bool:
     """Tell whether a decoder objects to how it is called; `inside` are its functions that the error came through."""
     if isinstance(error, TypeError):
         from_the_file = inside[-1].endswith("from_dict")  # Zarr makes keywords of a file's JSON
@@ -55,5 +57,5 @@ def _is_misuse(error: Exception, inside: list[str]) -> bool:
     return any(kind.__name__.endswith(("DeprecationWarning", "FutureWarning")) for kind in type(error).__mro__)
 
 
-def _is_of_the_system(error: Exception) -> bool:
+def _is_of_the_system(error: BaseException) -> bool:
     return isinstance(error, ImportError | MemoryError) or getattr(error, "errno", None) in _SYSTEM_FAULTS

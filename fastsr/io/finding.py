@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fastsr.io.clip import Clip, Request
 from fastsr.io.errors import FileError, blame
-from fastsr.io.formats import BY_SUFFIX, format_of, handler
+from fastsr.io.formats import BY_SUFFIX, format_of, handler, known_format
 
 PathLike = str | os.PathLike[str]
 Sources = PathLike | Iterable[PathLike]
@@ -75,24 +75,32 @@ def _choose(source: Path, found: list[Path], request: Request) -> list[Clip]:
     """Take the files of the commonest format; a file of another format is a stray, even if it cannot be read."""
     outcomes: dict[Path, Clip | Exception] = {}
     for path in found:
-        if path.suffix.lower() in BY_SUFFIX:
+        if known_format(path):
             try:
                 outcomes[path] = _describe(path, replace(request, alone=False))
             except (FileError, OSError, ImportError) as error:
                 outcomes[path] = error
+    # Extensions that only imageio knows are also those of other files, such as saved motion.
+    readable = {path.suffix.lower() for path, outcome in outcomes.items() if isinstance(outcome, Clip)}
+    outcomes = {
+        path: each for path, each in outcomes.items() if path.suffix.lower() in {*BY_SUFFIX, *readable}
+    } or outcomes
     if not outcomes:
         raise FileError(f"{source}: no image or video files found; the known extensions are {' '.join(BY_SUFFIX)}")
     fresh = [path for path, outcome in outcomes.items() if not (isinstance(outcome, Clip) and outcome.marked)]
     candidates = fresh or list(outcomes)
-    (commonest, count), *others = Counter(map(format_of, candidates)).most_common()
-    if others and others[0][1] == count:
+    formats = Counter(map(format_of, candidates))
+    # A phone keeps a short video beside each live photo.
+    ranks = {entry: (count, entry.reader != "plugins", entry.reader != "video") for entry, count in formats.items()}
+    commonest, *others = sorted(ranks, key=ranks.__getitem__, reverse=True)
+    if others and ranks[others[0]] == ranks[commonest]:
         example = next(path.suffix for path in candidates if format_of(path) == commonest)
         raise FileError(
-            f"{source}: holds as many {commonest.name} as {others[0][0].name} files; "
+            f"{source}: holds as many {commonest.name} as {others[0].name} files; "
             f"name the frames, or give a glob such as '*{example}'"
         )
     chosen = [path for path in candidates if format_of(path) == commonest]
-    if count == 1 and request.alone:
+    if len(chosen) == 1 and request.alone:
         return [_describe(chosen[0], request)]
     clips = []
     for path in chosen:

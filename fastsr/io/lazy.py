@@ -1,11 +1,12 @@
 """Frames that stay in their files until a window of one is asked for."""
 
+import math
 import operator
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,26 +15,32 @@ from numpy.typing import DTypeLike
 from fastsr.io.clip import WHOLE, Clip, Reader, upright
 from fastsr.io.errors import FileError, blame
 from fastsr.io.metadata import Array
+from fastsr.io.spool import Spool
 
 _MOST_OPEN_FILES = 32
 
 
-@dataclass
 class _Slot:
     """A file's reader, opened on first use. Dropping the slot closes the file."""
 
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    reader: Reader | None = None
+    def __init__(self, clips: Sequence[Clip], number: int) -> None:
+        self.clip, self.lock = clips[number], threading.Lock()
+        self._reader: Reader | None = None
+
+    def read(self, index: int, rows: slice, cols: slice) -> Array:
+        with blame(self.clip.path):
+            reader, self._reader = self._reader or self.clip.open(), None  # one that fails is not used again
+            pixels, self._reader = reader(index, rows, cols), reader
+        return pixels
 
 
-@dataclass
-class _Holdings:
-    """One process's open files and decoded frames, least recently used first."""
-
-    process: int = field(default_factory=os.getpid)
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    slots: OrderedDict[int, _Slot] = field(default_factory=OrderedDict)
-    decoded: OrderedDict[tuple[int, int], Array] = field(default_factory=OrderedDict)
+def _decode(slots: Any, number: int, index: int) -> Array:
+    slot: _Slot = slots(number)
+    with slot.lock:
+        pixels, clip = slot.read(index, WHOLE, WHOLE), slot.clip
+    if pixels.shape[:2] != clip.stored_shape[:2]:
+        raise FileError(f"{clip.path}: frame {index} is {pixels.shape[:2]}, not {clip.stored_shape[:2]} pixels")
+    return pixels
 
 
 class FrameSource:
@@ -42,43 +49,38 @@ class FrameSource:
     def __init__(self, clips: Sequence[Clip], entries: Sequence[tuple[int, int]], cache_bytes: int) -> None:
         """Take the files, and for each frame the number of its file and its index there."""
         self.clips, self.entries, self._cache_bytes = clips, entries, cache_bytes
-        self._holdings = _Holdings()
+        self._start()
+
+    def _start(self) -> None:
+        first = self.clips[self.entries[0][0]]
+        size = math.prod(first.stored_shape) * np.dtype(first.metadata.dtype).itemsize
+        held = max(self._cache_bytes // size, 1)
+        self._slots = lru_cache(_MOST_OPEN_FILES)(partial(_Slot, self.clips))
+        self._decoded = lru_cache(held)(partial(_decode, self._slots))
+        self._spool = Spool(size * len(self.entries)) if len(self.entries) > held else None
+        self._process = os.getpid()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FrameSource, (self.clips, self.entries, self._cache_bytes)
 
-    def window(self, frame: int, rows: slice, cols: slice) -> tuple[Clip, Array]:
-        """Return a frame's clip and a view of a window with explicit bounds."""
+    def window(self, frame: int, rows: slice, cols: slice, *, again: bool) -> tuple[Clip, Array]:
+        """Return a frame's clip and a view of a window with explicit bounds; `again` if more of it will be wanted."""
         number, index = self.entries[frame]
         clip = self.clips[number]
-        if self._holdings.process != os.getpid():
-            self._holdings = _Holdings()  # a forked child must not share file positions or locks
-        holdings = self._holdings
-        with holdings.lock:
-            slot = holdings.slots.setdefault(number, _Slot())
-            holdings.slots.move_to_end(number)
-            if len(holdings.slots) > _MOST_OPEN_FILES:
-                holdings.slots.popitem(last=False)
-        stored = clip.stored_window(rows, cols)
-        with slot.lock, blame(clip.path):
-            reader, slot.reader = slot.reader or clip.open(), None  # one that fails is not used again
-            pixels = reader(index, *stored) if clip.windowed else self._whole(holdings, reader, number, index)[stored]
-            slot.reader = reader
+        if self._process != os.getpid():
+            self._start()  # a forked child must not share file positions or locks
+        rows, cols = clip.stored_window(rows, cols)
+        if clip.windowed:
+            with (slot := self._slots(number)).lock:
+                pixels = slot.read(index, rows, cols)
+        elif self._spool and (kept := self._spool.get(frame, rows)) is not None:
+            pixels = kept[:, cols]
+        else:
+            whole = self._decoded(number, index)
+            if self._spool and again:
+                self._spool.put(frame, whole)
+            pixels = whole[rows, cols]
         return clip, upright(pixels, clip.orientation)
-
-    def _whole(self, holdings: _Holdings, reader: Reader, number: int, index: int) -> Array:
-        with holdings.lock:
-            pixels = holdings.decoded.get((number, index))
-        if pixels is None:
-            pixels, clip = reader(index, WHOLE, WHOLE), self.clips[number]
-            if pixels.shape[:2] != clip.stored_shape[:2]:
-                raise FileError(f"{clip.path}: frame {index} is {pixels.shape[:2]}, not {clip.stored_shape[:2]} pixels")
-        with holdings.lock:
-            holdings.decoded[number, index] = pixels
-            holdings.decoded.move_to_end((number, index))
-            while len(holdings.decoded) > max(1, self._cache_bytes // pixels.nbytes):
-                holdings.decoded.popitem(last=False)
-        return pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,17 +131,18 @@ class LazyFrames:
         parts = list(key) if isinstance(key, tuple) else [key]
         if parts and parts[-1] is Ellipsis:
             parts.pop()
+        again = len(parts) > 1  # whoever takes whole frames goes through them once, or holds them
         parts += [WHOLE] * (3 - len(parts))
         frames, rows, cols = (_span(part, length) for part, length in zip(parts, self.shape[:3], strict=False))
         out = np.empty((len(frames), len(rows), len(cols), *self.shape[3:]), self.dtype)
         if out.size:
             bounds = [slice(min(span[0], span[-1]), max(span[0], span[-1]) + 1) for span in (rows, cols)]
             for frame, target in zip(frames, out, strict=True):
-                target[:] = self._window(frame, *bounds)[:: rows.step, :: cols.step]
+                target[:] = self._window(frame, *bounds, again=again)[:: rows.step, :: cols.step]
         return out[(*(WHOLE if isinstance(part, slice) else 0 for part in parts[:3]), *parts[3:])]
 
-    def _window(self, frame: int, rows: slice, cols: slice) -> Array:
-        clip, pixels = self.source.window(frame, rows, cols)
+    def _window(self, frame: int, rows: slice, cols: slice, *, again: bool = False) -> Array:
+        clip, pixels = self.source.window(frame, rows, cols, again=again)
         if self.of_masks:
             return np.ones(pixels.shape[:2], bool) if clip.opaque_from is None else pixels[..., -1] >= clip.opaque_from
         if pixels.ndim == 2:

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsr.io.colour import RawColour, Signal
+from fastsr.io.recording import Recording
+
 MARKER = "fastsr"
 """The Software tag of written files. A folder's files that carry it are not taken for frames."""
 
@@ -15,46 +18,6 @@ Array = NDArray[Any]
 Pair = tuple[float, float]
 
 MICROMETRES_PER_INCH = 25_400
-
-
-@dataclass(frozen=True)
-class RawColour:
-    """How a camera's sensor counts become sRGB.
-
-    Attributes
-    ----------
-    black_level, white_balance : tuple of float
-        For red, green and blue. The smallest white balance gain is 1.
-    white_level : float
-        The count at which the sensor saturates.
-    matrix : tuple of tuple of float
-        Takes balanced camera RGB to linear sRGB.
-    exposure : float
-        The gain that brings the frame's highlights to white in a developed picture.
-    """
-
-    black_level: tuple[float, ...]
-    white_level: float
-    white_balance: tuple[float, ...]
-    matrix: tuple[tuple[float, ...], ...]
-    exposure: float = 1.0
-
-    def balance(self, counts: Array) -> Array:
-        """Return camera RGB in which black is 0 and white is 1."""
-        black = np.array(self.black_level, np.float32)
-        return np.asarray((counts - black) * (np.array(self.white_balance, np.float32) / (self.white_level - black)))
-
-    def linear(self, counts: Array) -> Array:
-        """Return linear sRGB, unclipped."""
-        return np.asarray(self.balance(counts) @ np.array(self.matrix, np.float32).T)
-
-    def develop(self, counts: Array) -> Array:
-        """Return sRGB for display, nominally from 0 to 1."""
-        # Green saturates first, so highlights turn pink unless all channels stop at its limit.
-        linear: Array = np.minimum(self.balance(counts), 1) @ (self.exposure * np.array(self.matrix, np.float32).T)
-        knee = 0.0031308
-        curved: Array = 1.055 * np.maximum(linear, knee) ** (1 / 2.4) - 0.055
-        return np.where(np.less_equal(linear, knee), 12.92 * linear, curved)
 
 
 @dataclass(frozen=True)
@@ -79,6 +42,16 @@ class Metadata:
         Gains for red, green and blue that the writers apply if `raw` is None. No file sets them.
     inputs : tuple of pathlib.Path
         The files that were read. The writers refuse to replace them.
+    exif : bytes
+        The camera's tags that stay true of a result, as `PIL.Image.Exif.load` takes them.
+    signal : Signal
+        The colour tags and the depth of a video, or of a HEIC or AVIF picture.
+    recording : Recording
+        A video's timestamps and sound.
+    saturation : float
+        The value at which the sensor clips, for the keyword of `fastsr.super_resolve`.
+    left_behind : tuple of str
+        What the file holds that no output gets, such as its location.
     """
 
     dtype: np.dtype[Any] | None = None
@@ -90,6 +63,11 @@ class Metadata:
     raw: RawColour | None = None
     white_balance: tuple[float, ...] | None = None
     inputs: tuple[Path, ...] = field(default=(), repr=False)
+    exif: bytes | None = field(default=None, repr=False)
+    signal: Signal | None = None
+    recording: Recording | None = None
+    saturation: float | None = None
+    left_behind: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -99,6 +77,11 @@ class Placement:
     metadata: Metadata
     scale: Pair = (1.0, 1.0)
     origin: Pair = (0.0, 0.0)
+
+    @property
+    def aspect(self) -> Fraction:
+        """The width of an output pixel over its height."""
+        return ((self.metadata.pixel_aspect or 1) * Fraction(self.scale[0] / self.scale[1])).limit_denominator(10_000)
 
     def density(self, micrometres: float) -> Pair | None:
         """Return how many output pixels span a length, in the (x, y) order of file headers."""

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,9 @@ import numpy as np
 from fastsr.core.arrays import require_memory
 from fastsr.io.clip import Clip, Request, require_within_limits
 from fastsr.io.errors import FileError
+from fastsr.io.fields import split
 from fastsr.io.finding import Sources, find
+from fastsr.io.formats import format_of, handler
 from fastsr.io.lazy import FrameSource, LazyFrames
 from fastsr.io.metadata import Array, Metadata
 
@@ -28,7 +31,7 @@ class Footage:
     frames : numpy.ndarray or LazyFrames
         (frame, row, col) or (frame, row, col, channel), upright, in the files' own type and units.
     masks : numpy.ndarray or LazyFrames or None
-        (frame, row, col), False where a frame is transparent. None if no pixel is.
+        (frame, row, col), False where a frame is transparent, and in the rows that a field lacks. None if no pixel is.
     bayer : str or None
         The colours of the top left 2x2 pixels, such as ``"RGGB"``, if the frames are mosaics.
     names : tuple of str
@@ -39,6 +42,8 @@ class Footage:
         That of each frame. World coordinates differ between frames, so write with the reference frame's.
     skipped : tuple of pathlib.Path
         The files that were passed over as strays or as earlier output.
+    fields : str or None
+        ``"top"`` or ``"bottom"``, whichever comes first, if the frames are the fields of interlaced ones.
     """
 
     frames: Array | LazyFrames = field(repr=False)
@@ -48,6 +53,7 @@ class Footage:
     metadata: Metadata
     frame_metadata: tuple[Metadata, ...] = field(repr=False)
     skipped: tuple[Path, ...]
+    fields: str | None = None
 
 
 def read(
@@ -58,6 +64,8 @@ def read(
     lazy: bool = False,
     axes: str | None = None,
     dataset: str | int | None = None,
+    fields: str | None = None,
+    keep_location: bool = False,
     cache_bytes: int = 64 * 2**20,
 ) -> Footage:
     """Read a stack of frames from images, stacks, raw files or video.
@@ -67,7 +75,7 @@ def read(
     sources : path or iterable of paths
         Files, folders or globs. A list keeps its order; a folder or glob is sorted as people number files.
     select : slice, optional
-        The frames to keep, counted from 0 across all files.
+        The frames to keep, counted from 0 across all files. An interlaced frame counts once, and gives two.
     exclude : path or iterable of paths, optional
         Files, folders or globs to leave out.
     lazy : bool, optional
@@ -77,6 +85,11 @@ def read(
         the one index to take. ``"T2YX"`` is the time series of the third plane of a 4-D stack.
     dataset : str or int, optional
         The HDF5 or Zarr array, FITS extension or TIFF series to read from a file that has several.
+    fields : {"top", "bottom", "none"}, optional
+        Which field of interlaced frames comes first, or that they are progressive. By default as a video says.
+        Each field becomes a frame whose other rows are masked.
+    keep_location : bool, optional
+        Whether the metadata, and so the output, says where the frames were taken.
     cache_bytes : int, optional
         How much a lazy stack keeps of frames that can only be decoded whole. It keeps at least one.
 
@@ -96,8 +109,15 @@ def read(
     ImportError
         If the format needs a library that is not installed.
     """
-    clips, skipped = find(sources, exclude, Request(axes, dataset))
-    selected = _select(clips, select or slice(None), lazy=lazy)
+    select = select or slice(None)
+    clips, skipped = find(sources, exclude, Request(axes, dataset, location=keep_location, select=select))
+    selected = _select(clips, select, lazy=lazy)
+    clips = _prepared(clips, selected, fields)
+    selected = [
+        (number, part)
+        for number, index in selected
+        for part in ((2 * index, 2 * index + 1) if clips[number].fields else (index,))
+    ]
     inputs = tuple(clip.path for clip in clips) + tuple({path for clip in clips for path in clip.companions})
     used = {number: clips[number] for number, _ in selected}
     metadata = {number: _upright_metadata(clip, inputs) for number, clip in used.items()}
@@ -121,13 +141,34 @@ def read(
         frames if lazy else frames[:],
         None if not masked else masks if lazy else masks[:],
         first.bayer,
-        tuple(
-            clips[number].path.name + (f"[{index}]" if clips[number].count > 1 else "") for number, index in selected
-        ),
+        tuple(_name(clips[number], index) for number, index in selected),
         metadata[selected[0][0]],
         tuple(metadata[number] for number, _ in selected),
         tuple(skipped),
+        first.fields,
     )
+
+
+def _prepared(clips: list[Clip], selected: list[tuple[int, int]], fields: str | None) -> list[Clip]:
+    """Return the clips with the timing of the selected frames, the same raw levels, and fields for frames."""
+    numbers, indices = sorted({number for number, _ in selected}), [index for _, index in selected]
+    used = [clips[number] for number in numbers]
+    if raw := next((clip for clip in used if format_of(clip.path).reader == "raw"), None):
+        used = handler(raw.path).harmonised(used)
+    step = indices[1] - indices[0] if len(indices) > 1 else 1
+    span = range(indices[0], indices[-1] + step, step) if len(used) == 1 else None
+    prepared = list(clips)
+    for number, clip in zip(numbers, used, strict=True):
+        if clip.warning:
+            logging.getLogger("fastsr").warning("%s: %s", clip.path, clip.warning)
+        recording = clip.metadata.recording and clip.metadata.recording.selected(span)
+        prepared[number] = split(replace(clip, metadata=replace(clip.metadata, recording=recording)), fields)
+    return prepared
+
+
+def _name(clip: Clip, index: int) -> str:
+    frames, field = (2, f" field {index % 2 + 1}") if clip.fields else (1, "")
+    return clip.path.name + (f"[{index // frames}]" if clip.count > frames else "") + field
 
 
 def _select(clips: list[Clip], select: slice, *, lazy: bool) -> list[tuple[int, int]]:
@@ -168,8 +209,10 @@ def _upright_metadata(clip: Clip, inputs: tuple[Path, ...]) -> Metadata:
 
 def _bands(stack: LazyFrames) -> Iterator[Array]:
     for frame in range(len(stack)):
-        for row in range(0, stack.shape[1], _BAND_ROWS):
-            yield stack[frame, row : row + _BAND_ROWS]
+        if stack.windowed:
+            yield from (stack[frame, row : row + _BAND_ROWS] for row in range(0, stack.shape[1], _BAND_ROWS))
+        else:
+            yield stack[frame]
 
 
 def _is_grey(frames: LazyFrames) -> bool:

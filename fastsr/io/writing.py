@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fastsr.core.files import replacing
 from fastsr.io.conversion import Converted, Converter, Written, stored_dtype
-from fastsr.io.destination import check_output
+from fastsr.io.destination import NEEDS_RAW, check_output
 from fastsr.io.errors import FileError
 from fastsr.io.finding import PathLike
 from fastsr.io.formats import format_of, handler
@@ -71,6 +71,10 @@ def place(path: PathLike, metadata: Metadata | None, scale: float | Pair, origin
     """Check the arguments that `write` and `create` share."""
     if is_video(path):
         raise FileError(f"{path}: is a video, and cannot hold a single image; write .tif or .png")
+    return _placement(path, metadata, scale, origin)
+
+
+def _placement(path: PathLike, metadata: Metadata | None, scale: float | Pair, origin: Pair) -> Placement:
     factors = np.asarray(scale, float)
     if factors.shape not in ((), (2,)) or not np.all(np.isfinite(factors) & (factors > 0)):
         raise FileError(f"{path}: scale must be a positive number or a (row, col) pair, not {scale!r}")
@@ -81,9 +85,14 @@ def place(path: PathLike, metadata: Metadata | None, scale: float | Pair, origin
 def save(path: Path, source: Any, placement: Placement, dtype: DTypeLike | None, *, overwrite: bool) -> Written:
     """Convert and write an array, or anything that is sliced like one, to a path that has been checked."""
     converter = _converter(path, source, placement.metadata, dtype)
+    placement, shape = converter.described(placement), _squeezed(source.shape)
     with replacing(path, overwrite=overwrite) as draft:
-        handler(path, writing=True).save(draft, Converted(source, _squeezed(source.shape), converter), placement)
-        return converter.finish()
+        handler(path, writing=True).save(draft, Converted(source, shape, converter), placement)
+        if placement.metadata.exif and format_of(path).name in ("TIFF", "DNG"):
+            from fastsr.io.exif import add_to_tiff
+
+            add_to_tiff(draft, placement, shape)
+        return converter.finish(placement)
 
 
 def write_video(
@@ -91,6 +100,7 @@ def write_video(
     images: Iterable[ArrayLike],
     *,
     metadata: Metadata | None = None,
+    scale: float | Pair = 1,
     dtype: DTypeLike | None = None,
     overwrite: bool = False,
 ) -> Written:
@@ -99,11 +109,14 @@ def write_video(
     Parameters
     ----------
     path : path
-        An .mp4 or .mov for 8-bit H.264, or an .mkv for lossless 8 or 16 bits.
+        An .mp4 or .mov for 8-bit H.264 or 10-bit HEVC, or an .mkv for lossless 8 or 16 bits.
     images : iterable of array_like
         Grey or RGB images of one shape, in the input's units.
     metadata : Metadata, optional
-        The input's. It gives the default type, the frame rate (otherwise 25) and the pixels' aspect.
+        The input's. It gives the default type, the colour tags, the pixels' aspect, the sound, and the times of the
+        frames that were read, which the images take in turn. Without times or a frame rate there are 25 a second.
+    scale : float or tuple of float, optional
+        As for `write`. If rows and columns differ in it, the pixels' aspect makes up for that.
     dtype : dtype, optional
         The type to store; by default the input's.
     overwrite : bool, optional
@@ -120,6 +133,7 @@ def write_video(
         As `write` does, and if there are no images or their shapes differ.
     """
     metadata = metadata or Metadata()
+    placement = _placement(path, metadata, scale, (0, 0))
     if not is_video(path):
         raise FileError(f"{path}: is not a video; write .mp4 or .mkv")
     target = check_output(path, overwrite=overwrite, metadata=metadata, dtype=dtype)
@@ -138,13 +152,15 @@ def write_video(
 
     with replacing(target, overwrite=overwrite) as draft:
         converted = itertools.starmap(convert, enumerate(itertools.chain([first], arrays)))
-        handler(target, writing=True).save(draft, converted, metadata)
-        return converter.finish()
+        handler(target, writing=True).save(draft, converted, placement)
+        return converter.finish(placement)
 
 
 def _converter(path: Path, image: Any, metadata: Metadata, dtype: DTypeLike | None) -> Converter:
     if image.dtype.kind not in "buif":
         raise FileError(f"{path}: the image's values are {image.dtype}, not real numbers")
+    if format_of(path).name == "DNG" and not (metadata.raw and image.shape[2:] == (3,)):
+        raise FileError(f"{path}: {NEEDS_RAW}")
     return Converter(path, metadata, stored_dtype(path, metadata, dtype, image.dtype), image.shape)
 
 

@@ -9,11 +9,13 @@ from pathlib import Path
 import av
 import h5py
 import numpy as np
+import pillow_heif
 import pytest
 import tifffile
 from astropy.io import fits
 from astropy.utils.exceptions import AstropyDeprecationWarning
 from PIL import Image
+from test_io_pictures import TAGS
 from test_io_raw import save_dng
 from test_io_video import encode, save_ser
 
@@ -32,7 +34,9 @@ def save_hdf5(path):
 
 
 SAVES = {
-    **dict.fromkeys(["a.png", "a.jpg", "a.bmp", "a.webp"], PICTURE.save),
+    **dict.fromkeys(["a.png", "a.jpg", "a.bmp", "a.webp", "a.avif", "a.ppm"], PICTURE.save),
+    "a.heic": lambda path: pillow_heif.from_pillow(PICTURE).save(path, exif=TAGS.tobytes()),
+    "b.jpg": lambda path: PICTURE.save(path, exif=TAGS),
     **dict.fromkeys(["b.png", "a.gif"], partial(PICTURE.save, save_all=True, append_images=[PICTURE.rotate(9)])),
     "a.tif": partial(tifffile.imwrite, data=GREY, imagej=True),
     "b.tif": partial(tifffile.imwrite, data=GREY, ome=True, metadata={"PhysicalSizeX": 1, "PhysicalSizeY": 1}),
@@ -136,9 +140,9 @@ def test_a_file_that_has_gone_is_not_damaged(name):
         pickle.loads(pickle.dumps(frames))[0]
 
 
-def test_pillow_reads_only_the_documented_formats():
+def test_pillow_runs_no_outside_program():
     PICTURE.save("script.png", "EPS")
-    with pytest.raises(io.FileError, match="cannot identify"):
+    with pytest.raises(io.FileError, match="holds EPS"):
         io.read("script.png")
     PICTURE.save("misnamed.jpg", "PNG")
     np.testing.assert_array_equal(io.read("misnamed.jpg").frames, COLOUR[:1])

@@ -71,7 +71,7 @@ def test_planes_that_ome_declares():
 
 @pytest.mark.parametrize(
     ("chunk", "numbers", "problem"),
-    [(b"acTL", [10**9], "1,000,000,000 frames"), (b"IHDR", [10**5, 10**5], "Pillow's limit")],
+    [(b"acTL", [10**9], "1,000,000,000 frames"), (b"IHDR", [10**5, 10**5], "picture's limit")],
 )
 def test_sizes_that_a_png_declares(chunk, numbers, problem, grey):
     Image.fromarray(grey[0]).save("huge.png", save_all=True, append_images=[Image.fromarray(grey[1])])
@@ -108,5 +108,5 @@ def test_frames_beyond_the_memory_are_read_only_lazily():
 
 def test_the_manual_states_the_limits():
     page = (Path(__file__).parents[2] / "docs" / "files.md").read_text("utf-8")
-    for most in (limits.MOST_FRAMES, limits.MOST_FRAME_PIXELS, limits.MOST_CHANNELS):
+    for most in (limits.MOST_FRAMES, limits.MOST_FRAME_PIXELS, limits.MOST_CHANNELS, limits.MOST_PICTURE_PIXELS):
         assert f"| {most:,} |" in page

@@ -1,8 +1,16 @@
+import struct
+from dataclasses import replace
+from io import BytesIO
+
 import numpy as np
 import pytest
+import rawpy
 import tifffile
+from PIL import Image, ImageCms
 
+import fastsr
 from fastsr import io
+from fastsr.cli import main
 
 BLACK, WHITE = 512, 16383
 XYZ_FROM_SRGB = np.array([[0.4124, 0.3576, 0.1805], [0.2126, 0.7152, 0.0722], [0.0193, 0.1192, 0.9505]])
@@ -16,7 +24,8 @@ def rationals(values):
     return [number for value in np.ravel(values) for number in (round(value * 10000), 10000)]
 
 
-def save_dng(path, pattern=((0, 1), (1, 2)), orientation=1):
+def save_dng(path, pattern=((0, 1), (1, 2)), orientation=1, counts=COUNTS, more=()):
+    """Write a DNG whose tags `more` adds to or replaces. `counts` are RGB, or the mosaic itself."""
     tags = [
         (274, "H", 1, orientation),
         (50706, "B", 4, (1, 4, 0, 0)),
@@ -27,13 +36,14 @@ def save_dng(path, pattern=((0, 1), (1, 2)), orientation=1):
         (50728, "2I", 3, rationals(CAMERA_FROM_SRGB.sum(axis=1))),
         (50778, "H", 1, 21),
     ]
-    stored = np.rint(COUNTS).astype(np.uint16)
+    tags = list({tag[0]: tag for tag in [*tags, *more]}.values())
+    stored = np.rint(counts).astype(np.uint16)
     if pattern is None:
         tifffile.imwrite(path, stored, photometric="linear_raw", planarconfig="contig", extratags=tags, metadata=None)
         return stored
     tags += [(33421, "H", 2, np.shape(pattern)), (33422, "B", np.size(pattern), np.ravel(pattern).tolist())]
-    sites = np.tile(pattern, (24, 32))[:48, :64, None]
-    mosaic = np.take_along_axis(stored, sites, axis=2)[..., 0]
+    sites = np.tile(pattern, stored.shape[:2])[: len(stored), : stored.shape[1], None]
+    mosaic = stored if stored.ndim == 2 else np.take_along_axis(stored, sites, axis=2)[..., 0]
     tifffile.imwrite(path, mosaic, photometric="cfa", extratags=tags, metadata=None)
     return mosaic
 
@@ -66,3 +76,118 @@ def test_other_mosaics_are_refused():
     save_dng("x-trans.dng", [[int(site) for site in row] for row in rows])
     with pytest.raises(io.FileError, match=r"x-trans.dng: .*not a Bayer mosaic"):
         io.read("x-trans.dng")
+
+
+def counts_of(scene):
+    return np.minimum(BLACK + (WHITE - BLACK) * scene @ CAMERA_FROM_SRGB.T, WHITE)
+
+
+def gain_maps(code, *maps):
+    """Return the tag for maps that are (top, left, pitch, nodes), whose nodes span the frame."""
+    content = struct.pack(">I", len(maps))
+    for top, left, pitch, nodes in maps:
+        rows, cols, planes = np.atleast_3d(nodes).shape
+        area = top, left, 48, 64, 0, planes, pitch, pitch
+        body = struct.pack(">10I4dI", *area, rows, cols, 1 / (rows - 1), 1 / (cols - 1), 0, 0, planes)
+        body += np.asarray(nodes, ">f4").tobytes()
+        content += struct.pack(">4I", 9, 0x01030000, 0, len(body)) + body
+    return code, 7, len(content), content
+
+
+@pytest.mark.parametrize("pattern", [((0, 1), (1, 2)), ((1, 2), (0, 1))])
+def test_each_site_of_each_frame_has_its_own_black(pattern):
+    light = np.random.default_rng(0).integers(0, 900, (48, 64))
+    for name, blacks in {"1.dng": (500, 520, 480, 510), "2.dng": (600, 256, 250, 300)}.items():
+        mosaic = light + np.tile(np.reshape(blacks, (2, 2)), (24, 32))
+        mosaic[:4, :4] = WHITE + np.arange(4)
+        save_dng(name, pattern, counts=mosaic, more=[(50713, "H", 2, (2, 2)), (50714, "H", 4, blacks)])
+    footage = io.read(".")
+    for frame, metadata in zip(footage.frames, footage.frame_metadata, strict=True):
+        np.testing.assert_array_equal(frame[4:] - metadata.raw.black_level[0], light[4:])
+        assert (frame[:4, :4] == metadata.raw.white_level).all()
+        assert metadata.saturation == footage.frames.max() == WHITE
+
+
+@pytest.mark.parametrize("stage", ["mosaic", "colour"])
+def test_gain_maps_undo_shading(stage):
+    tops = np.array([2.0, 1.5, 3.0])
+    ramp = np.broadcast_to(((np.arange(64) + 0.5) / 64)[:, None], (48, 64, 3))
+    even = save_dng("even.dng", counts=counts_of(SCENE / 2))
+    nodes = np.stack([np.ones((2, 3)), np.tile(tops, (2, 1))], axis=1)
+    sites = [(row, col, 2, nodes[..., row + col]) for row in (0, 1) for col in (0, 1)]
+    tag = gain_maps(51009, *sites) if stage == "mosaic" else gain_maps(51022, (0, 0, 1, nodes))
+    save_dng("shaded.dng", counts=BLACK + (counts_of(SCENE / 2) - BLACK) / (1 + ramp * (tops - 1)), more=[tag])
+    np.testing.assert_allclose(io.read("shaded.dng").frames[0], even, atol=2.1)
+
+
+@pytest.mark.parametrize(("kind", "encode"), [("H", tuple), ("2I", rationals)])
+def test_the_default_crop(kind, encode, assert_reads):
+    mosaic = save_dng("shot.dng", more=[(50719, kind, 2, encode((3, 2))), (50720, kind, 2, encode((56, 40)))])
+    assert assert_reads("shot.dng", mosaic[None, 2:42, 3:59]).bayer == "GRBG"
+
+
+def developed(scene):
+    save_dng("shot.dng", counts=counts_of(scene))
+    io.write("out.png", counts_of(scene), metadata=io.read("shot.dng").metadata, dtype="uint8", overwrite=True)
+    return io.read("out.png").frames[0].astype(int)
+
+
+def test_a_lamp_does_not_leave_the_room_dark():
+    scene = SCENE / 100
+    scene[4:12, 4:12], scene[4:12, 12:16] = 5, 0.1
+    image = developed(scene)
+    assert 70 < np.median(image[..., 1]) < 110
+    assert image[8, 8].tolist() == [255] * 3
+    assert 200 < image[8, 14, 1] < 254  # what it lights keeps its tones
+
+
+def test_an_empty_sky_does_not_burn_the_moon_out():
+    scene = np.random.default_rng(0).normal(0, 0.002, (48, 64, 3))
+    scene[8:32, 16:28], scene[8:32, 28:40] = 0.25, 0.5
+    assert developed(scene)[20, [20, 34], 1] == pytest.approx([188, 255], abs=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("out.jpg", None), ("out.png", None), ("out.tif", None), ("out.tif", "f4")]
+)
+def test_developed_output_has_a_profile_and_the_camera(name, dtype):
+    save_dng("shot.dng", orientation=6, more=[(272, "s", 0, "Drawn 1")])
+    io.write(name, COUNTS, metadata=io.read("shot.dng").metadata, dtype=dtype)
+    metadata, tags = io.read(name).metadata, Image.Exif()
+    profile = ImageCms.ImageCmsProfile(BytesIO(metadata.icc_profile))
+    grey = ImageCms.profileToProfile(Image.new("RGB", (1, 1), (128, 128, 128)), profile, ImageCms.createProfile("sRGB"))
+    assert grey.getpixel((0, 0)) == pytest.approx([188 if dtype else 128] * 3, abs=1)
+    tags.load(metadata.exif)
+    assert tags[272] == "Drawn 1"
+
+
+@pytest.mark.parametrize("calibrated", [True, False])
+def test_a_linear_dng_develops_like_its_input(calibrated):
+    def develop(name):
+        with rawpy.imread(name) as raw:
+            return raw.postprocess(use_camera_wb=True, no_auto_bright=True, output_bps=16, adjust_maximum_thr=0) / 65535
+
+    save_dng("shot.dng", more=[(272, "s", 0, "Drawn 1")])
+    metadata = io.read("shot.dng").metadata
+    metadata = metadata if calibrated else replace(metadata, raw=replace(metadata.raw, dng_tags=()))
+    written = io.write("out.dng", np.tile(COUNTS, (3, 1, 1)), metadata=metadata)
+    assert (written.developed, written.gain, written.clipped, written.dropped) == (False, 4, 0, ())
+    np.testing.assert_allclose(develop("out.dng")[100, 8::16], develop("shot.dng")[24, 8::16], atol=0.003)
+    with tifffile.TiffFile("out.dng") as file:
+        assert (file.pages[0].photometric.name, file.pages[0].tags["Model"].value) == ("LINEAR_RAW", "Drawn 1")
+    assert io.read(".").names == ("shot.dng",)
+    with pytest.raises(io.FileError, match="only from camera raw"):
+        io.write("other.dng", COUNTS)
+
+
+def test_the_command_exposes_as_told_and_knows_the_white_level(monkeypatch, capsys):
+    seen, restore = {}, fastsr.super_resolve
+    monkeypatch.setattr(fastsr, "super_resolve", lambda *given, **more: restore(*given, **(seen.update(more) or more)))
+    save_dng("shot.dng", counts=counts_of(SCENE / 4))
+    for stops in (-1, 1):
+        assert main(["shot.dng", "-o", f"{stops}.png", f"--exposure={stops}"]) == 0
+        linear = ((io.read(f"{stops}.png").frames[0, 48, 80] / 65535 + 0.055) / 1.055) ** 2.4
+        np.testing.assert_allclose(linear, 0.18 / 4 * 2**stops, rtol=0.03)
+    assert "at +1.0 stops" in capsys.readouterr().out
+    assert seen["saturation"] == WHITE
+    assert main(["1.png", "-o", "out.png", "--exposure=1"]) == 2

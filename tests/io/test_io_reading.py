@@ -208,7 +208,7 @@ def test_missing_library_is_named(monkeypatch):
 
 
 def test_import_loads_no_decoder():
-    decoders = "{'av', 'PIL', 'tifffile', 'imagecodecs', 'astropy', 'zarr', 'h5py', 'rawpy', 'natsort'}"
+    decoders = "{'av', 'PIL', 'imageio', 'tifffile', 'imagecodecs', 'astropy', 'zarr', 'h5py', 'rawpy', 'natsort'}"
     subprocess.run(
         [sys.executable, "-c", f"import sys, fastsr.io; assert not {decoders} & set(sys.modules)"], check=True
     )

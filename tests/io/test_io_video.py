@@ -88,12 +88,17 @@ def test_ser(grey, colour, assert_reads):
     assert_reads("long.ser", np.tile(grey, (30, 1, 1)))
 
 
-@pytest.mark.parametrize("name", ["cut.avi", "cut.mp4", "cut.mov", "cut.mkv", "cut.ser"])
+@pytest.mark.parametrize(("declared", "missing", "whole"), [(0, 0, 11), (0, 9, 10), (11, 9, 10), (500, 0, 11)])
+def test_an_unfinished_ser_gives_its_whole_frames_and_says_so(declared, missing, whole, grey, assert_reads, caplog):
+    header = struct.pack("<14s7i136x", b"LUCAM-RECORDER", 0, 0, 0, 52, 40, 8, declared)
+    Path("cut.ser").write_bytes(header + grey.tobytes()[: grey.size - missing])
+    assert_reads("cut.ser", grey[:whole])
+    assert f"reading the {whole} that are whole" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["cut.avi", "cut.mp4", "cut.mov", "cut.mkv"])
 def test_truncated(name, colour):
-    if name == "cut.ser":
-        save_ser(name, colour, 100)
-    else:
-        encode(name, colour, "mpeg4", **({"movflags": "faststart"} if name == "cut.mov" else {}))
+    encode(name, colour, "mpeg4", **({"movflags": "faststart"} if name == "cut.mov" else {}))
     assert io.read(name).frames.shape == colour.shape
     whole = Path(name).read_bytes()
     Path(name).write_bytes(whole[: len(whole) * 2 // 3])
@@ -130,8 +135,8 @@ def test_matroska_is_lossless(unit, grey, colour, assert_reads):
 
 
 def test_failed_videos_leave_nothing(grey):
-    with pytest.raises(io.FileError, match="cannot hold uint16"):
-        io.write_video("out.mp4", grey, metadata=io.Metadata(np.dtype(np.uint16)))
+    with pytest.raises(io.FileError, match="cannot hold int16"):
+        io.write_video("out.mp4", grey, metadata=io.Metadata(np.dtype(np.int16)))
     with pytest.raises(io.FileError, match="no images"):
         io.write_video("out.mp4", [])
     with pytest.raises(io.FileError, match="image 11 is"):

@@ -1,6 +1,7 @@
 """The table of formats. Each module here has `describe`, and `save` if it writes, and is imported on first use."""
 
 import importlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -8,6 +9,13 @@ from types import ModuleType
 from fastsr.io.errors import FileError
 
 _WIDE = ("float32", "float64", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64")
+_EIGHT, _SIXTEEN = ("uint8",), ("uint8", "uint16")
+_PHOTO = ("EXIF", "colour profile")
+_RAW = ".cr2 .cr3 .crw .nef .nrw .arw .sr2 .srf .orf .rw2 .rwl .raf .pef .srw .3fr .fff .iiq .erf .kdc .mef .mos .mrw"
+_VIDEO = ".avi .ser .webm .mpg .mpeg .vob .mts .m2ts .ts .wmv .asf .3gp .flv .ogv .mxf .dv .y4m .h264 .hevc"
+# These are for video, which they would open by content, or for documents.
+_BARRED_PLUGINS = ("pyav", "FFMPEG", "SWF")
+_DOCUMENTS = (".eps", ".ps", ".pdf", ".wmf", ".emf")
 
 
 @dataclass(frozen=True)
@@ -21,41 +29,77 @@ class Format:
     dtypes: tuple[str, ...] = _WIDE
     any_channels: bool = True  # otherwise grey or RGB only
     largest_side: int = 2**31 - 1
+    keeps: tuple[str, ...] = ()  # in the words of `Written.dropped`
+    library: str | None = None  # one that its module does not import
+
+
+def _picture(name: str, suffixes: str, side: int, *keeps: str, library: str | None = None) -> Format:
+    return Format(name, suffixes, "pictures", "pictures", _EIGHT, False, side, keeps, library)
 
 
 FORMATS = (
-    Format("PNG", ".png", "pictures", "pictures", ("uint8", "uint16"), False, 1_000_000),
-    Format("JPEG", ".jpg .jpeg", "pictures", "pictures", ("uint8",), False, 65_500),
-    Format("WebP", ".webp", "pictures", "pictures", ("uint8",), False, 16_383),
-    Format("BMP", ".bmp", "pictures"),
-    Format("GIF", ".gif", "pictures"),
-    Format("TIFF", ".tif .tiff .btf", "tiff", "tiff"),
+    Format("PNG", ".png .apng", "pictures", "pictures", _SIXTEEN, False, 1_000_000, (*_PHOTO, "pixel size")),
+    _picture("JPEG", ".jpg .jpeg .jpe .jfif", 65_500, *_PHOTO, "pixel size"),
+    _picture("WebP", ".webp", 16_383, *_PHOTO),
+    _picture("HEIC", ".heic .heif .hif", 16_384, *_PHOTO, library="pillow_heif"),
+    _picture("AVIF", ".avif", 16_384, *_PHOTO),
+    _picture("JPEG 2000", ".jp2 .j2k", 1_000_000),
+    _picture("BMP", ".bmp", 32_767, "pixel size"),
+    _picture("GIF", ".gif", 65_535),
+    _picture("Netpbm", ".ppm .pgm .pnm", 1_000_000),
+    _picture("TGA", ".tga", 65_535),
+    _picture("QOI", ".qoi", 20_000),
+    Format("TIFF", ".tif .tiff .btf", "tiff", "tiff", keeps=(*_PHOTO, "pixel size")),
     Format("npy", ".npy", "npy", "npy"),
-    Format("Zarr", ".zarr", "zarr_arrays", "zarr_arrays"),
+    Format("Zarr", ".zarr", "zarr_arrays", "zarr_arrays", keeps=("pixel size",)),
     Format("HDF5", ".h5 .hdf5", "hdf5"),
-    Format("FITS", ".fits .fit .fts .fz", "fits", "fits"),
-    Format("camera raw", ".dng .cr2 .cr3 .nef .nrw .arw .orf .rw2 .raf .pef .srw", "raw"),
-    Format("MP4", ".mp4 .mov .m4v", "video", "video_encoder", ("uint8",), False, 16_384),
-    Format("Matroska", ".mkv", "video", "video_encoder", ("uint8", "uint16"), False),
-    Format("video", ".avi .ser .webm .mpg .mpeg .mts .wmv", "video"),
+    Format("FITS", ".fits .fit .fts .fz", "fits", "fits", keeps=("pixel size",)),
+    Format("DNG", ".dng", "raw", "dng", ("uint16",), False, 26_000, ("EXIF",)),  # 4 GB
+    Format("camera raw", _RAW, "raw"),
+    Format("MP4", ".mp4 .mov .m4v", "video", "video_encoder", _SIXTEEN, False, 16_384),
+    Format("Matroska", ".mkv", "video", "video_encoder", _SIXTEEN, False),
+    Format("video", _VIDEO, "video"),
 )
 BY_SUFFIX = {suffix: entry for entry in FORMATS for suffix in entry.suffixes.split()}
+
+
+def plugin_for(path: Path) -> str | None:
+    """Return the first installed plugin of imageio for a path's extension."""
+    from imageio.config import known_extensions, known_plugins
+
+    names = [name for kind in known_extensions.get(path.suffix.lower(), ()) for name in kind.priority]
+    # Pillow and tifffile are always there, and FreeImage's plugins load without the library that they need.
+    for name in sorted(names, key=lambda name: (name not in ("pillow", "tifffile"), name.endswith("-FI"))):
+        with suppress(ImportError):
+            if name not in _BARRED_PLUGINS and known_plugins[name].plugin_class:
+                return name
+    return None
+
+
+def known_format(path: Path) -> Format | None:
+    """Return the format in which a path can be read: one of the table, or any other that imageio knows."""
+    suffix = path.suffix.lower()
+    if suffix in BY_SUFFIX or suffix in _DOCUMENTS or not (plugin := plugin_for(path)):
+        return BY_SUFFIX.get(suffix)
+    return Format(suffix[1:].upper(), suffix, {"pillow": "pictures", "tifffile": "tiff"}.get(plugin, "plugins"))
 
 
 def format_of(path: Path, *, writing: bool = False) -> Format:
     """Return the format that a path's extension names."""
     usable = {suffix: entry for suffix, entry in BY_SUFFIX.items() if not writing or (entry.writer and suffix != ".fz")}
-    if path.suffix.lower() not in usable:
+    if not (entry := usable.get(path.suffix.lower()) if writing else known_format(path)):
         verb = "write" if writing else "read"
         raise FileError(f"{path}: cannot {verb} the extension {path.suffix!r}; use one of {' '.join(usable)}")
-    return usable[path.suffix.lower()]
+    return entry
 
 
 def handler(path: Path, *, writing: bool = False) -> ModuleType:
     """Import the module that reads or writes a path."""
     entry = format_of(path, writing=writing)
     try:
+        if entry.library:
+            importlib.import_module(entry.library)
         return importlib.import_module(f"{__name__}.{entry.writer if writing else entry.reader}")
     except ModuleNotFoundError as error:
-        library = (error.name or "").partition(".")[0].replace("PIL", "pillow")
+        library = (error.name or "").partition(".")[0].replace("PIL", "pillow").replace("_", "-")
         raise ImportError(f"{path}: {entry.name} files need {library}: pip install {library}", name=library) from error

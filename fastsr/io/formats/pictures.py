@@ -1,104 +1,219 @@
-"""PNG, JPEG, BMP, WebP and GIF. Pillow handles all but PNG pixels, whose 16-bit colour it would cut to 8 bits."""
+"""Pictures, through imageio. Where its Pillow plugin would lose bits, another decoder gives the pixels."""
 
-import struct
-import zlib
-from collections.abc import Iterator
+import itertools
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import imagecodecs
+import imageio.v3 as iio
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, PngImagePlugin
+from imageio.plugins.pillow import PillowPlugin
+from PIL import ExifTags, Image, PngImagePlugin
 
-from fastsr.core.files import checked_file
+from fastsr.core.limits import MOST_PICTURE_PIXELS
+from fastsr.io import exif
 from fastsr.io.clip import Clip, Reader, Request
+from fastsr.io.colour import Signal
 from fastsr.io.conversion import Converted
 from fastsr.io.errors import FileError
 from fastsr.io.formats import format_of
-from fastsr.io.metadata import MARKER, MICROMETRES_PER_INCH, Array, Metadata, Placement
+from fastsr.io.metadata import MARKER, MICROMETRES_PER_INCH, Array, Metadata, Pair, Placement
+
+Decoder = Callable[[Path], Iterator[Array]]
 
 _PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
-# Pillow goes by content, not by name, and hands some of its other formats to outside programs.
-_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF")
+# Pillow goes by content, not by name. It would hand the first to an outside program, and the rest have own readers.
+_NO_PICTURES = ("EPS", "WMF", "TIFF", "FITS", "HDF5", "MPEG")
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "JPEG": {"quality": 95, "subsampling": 0},
+    "WebP": {"lossless": True},
+    "HEIC": {"quality": 90, "chroma": 444},
+    "AVIF": {"quality": 95, "subsampling": "4:4:4"},
+    "GIF": {"comment": MARKER},
+    "JPEG 2000": {"comment": MARKER},
+}
+_LIFTING_THE_LIMIT = threading.Lock()
+
+
+class _Picture(PillowPlugin):
+    """The plugin with access to its header, since `metadata` decodes a whole PNG and omits most of EXIF."""
+
+    @property
+    def header(self) -> Any:
+        return self._image
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[ImageFile.ImageFile]:
-    try:
-        with Image.open(path, formats=_FORMATS) as image:
-            yield image
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise FileError(f"{path}: is past Pillow's limit on pixels; convert it to TIFF ({error})") from error
+def _open(path: Path) -> Iterator[_Picture]:
+    with path.open("rb") as source:
+        with _LIFTING_THE_LIMIT:  # Pillow's is below the 200 megapixels of phones, and is not an argument
+            limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            try:
+                file = iio.imopen(source, "r", plugin=_Picture)
+            finally:
+                Image.MAX_IMAGE_PIXELS = limit
+        with file:
+            image = file.header
+            if image.format in _NO_PICTURES:
+                raise FileError(f"{path}: holds {image.format}, which is not read as a picture")
+            if (pixels := image.width * image.height) > MOST_PICTURE_PIXELS:
+                raise FileError(f"{path}: {pixels:,} pixels are more than a picture's limit of {MOST_PICTURE_PIXELS:,}")
+            yield file
 
 
 def describe(path: Path, request: Request) -> Clip:
     """Describe a picture, or an animation, from its header."""
-    with _open(path) as image:
-        # The PNG plugin's own getexif decodes the whole image to look for tags behind it.
-        exif = Image.Image.getexif(image)
-        # A phone's JPEG may carry a depth or gain map as a second frame.
-        count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-        still_png = image.format == "PNG" and count == 1
-        stored_mode = str(image.tile[0].args) if still_png else image.mode
-        dtype = np.dtype(np.uint16 if still_png and ";16" in stored_mode else np.uint8)
-        grey = stored_mode.startswith(("1", "L", "I"))
-        alpha = image.has_transparency_data
-        mode = ("L" if grey else "RGB") + ("A" if alpha else "")
-        across, down = (float(value) for value in image.info.get("dpi", (0, 0)))
-        pixel_size = (MICROMETRES_PER_INCH / down, MICROMETRES_PER_INCH / across) if across > 0 and down > 0 else None
+    with _open(path) as file:
+        image = file.header
+        tags = image.getexif() if image.format == "AVIF" else Image.Image.getexif(image)
+        # The further frames of a phone's JPEG are depth and gain maps, and those of Photoshop's files are layers.
+        count = 1 if image.format in ("MPO", "PSD") else getattr(image, "n_frames", 1)
+        stored = str(image.tile[0].args) if image.format == "PNG" else image.mode
+        grey, alpha = stored.startswith(("1", "L", "I", "F")), image.has_transparency_data
+        signal = _signal(path, image)
+        dtype, decode = _deep_decoder(path, image, signal) or _plain_decoder(file, grey=grey, alpha=alpha)
+        carried = exif.portable(tags, location=request.location)
+        if image.format == "MPO" or image.info.get("aux") or image.info.get("depth_images"):
+            carried["left_behind"] += ("depth and HDR gain maps",)
+        if image.info.get("xmp"):
+            carried["left_behind"] += ("XMP",)
         return Clip(
             path,
             count,
             (image.height, image.width) if grey else (image.height, image.width, 3),
-            Metadata(dtype, pixel_size, image.info.get("icc_profile")),
-            partial(_reader, path, None if still_png else mode),
-            orientation=exif.get(ExifTags.Base.Orientation, 1),
+            Metadata(dtype, _pixel_size(image, tags), image.info.get("icc_profile"), signal=signal, **carried),
+            partial(_reader, path, decode, count),
+            orientation=tags.get(ExifTags.Base.Orientation, 1),
             opaque_from=256**dtype.itemsize / 2 if alpha else None,
-            may_be_grey=image.mode == "P" or image.format == "WEBP",
-            marked=MARKER in (image.info.get("Software"), exif.get(ExifTags.Base.Software)),
+            may_be_grey=image.mode == "P" or image.format in ("WEBP", "HEIF", "AVIF", "QOI"),
+            marked=MARKER in (image.info.get("Software"), tags.get(ExifTags.Base.Software))
+            or image.info.get("comment") == MARKER.encode(),
         )
 
 
-def _reader(path: Path, mode: str | None) -> Reader:
+def _pixel_size(image: Any, tags: Image.Exif) -> Pair | None:
+    # Without a unit in the JFIF header, Pillow makes a resolution up.
+    stated = image.format in ("PNG", "BMP") or image.info.get("jfif_unit") in (1, 2)
+    across, down = image.info.get("dpi", (0, 0)) if stated else (0, 0)
+    return (MICROMETRES_PER_INCH / down, MICROMETRES_PER_INCH / across) if across and down else exif.pixel_size(tags)
+
+
+def _after(path: Path, marker: bytes, skip: int, count: int) -> bytes:
+    """Return bytes of a header that Pillow does not tell of, or zeros."""
+    with path.open("rb") as file:
+        return file.read(2**16).partition(marker)[2][skip : skip + count].ljust(count, b"\0")
+
+
+def _signal(path: Path, image: Any) -> Signal | None:
+    if image.format == "HEIF":
+        codes = image.info.get("nclx_profile", {})
+        primaries, transfer = (codes.get(name, 2) for name in ("color_primaries", "transfer_characteristics"))
+        return Signal(primaries, transfer, bits=image.info["bit_depth"])
+    if image.format == "AVIF":
+        codes, depth = _after(path, b"colrnclx", 0, 4), _after(path, b"av1C", 2, 1)[0]
+        return Signal(codes[1] or 2, codes[3] or 2, bits=12 if depth & 0x20 else 10 if depth & 0x40 else 8)
+    return None
+
+
+def _plain_decoder(file: _Picture, *, grey: bool, alpha: bool) -> tuple[np.dtype[Any], Decoder]:
+    image, mode = file.header, ("L" if grey else "RGB") + ("A" if alpha else "")
+    if not image.mode.startswith(("I", "F")):
+        return np.dtype(np.uint8), partial(_by_pillow, mode=mode)
+    widened = image.format == "PPM" and image.mode == "I"
+    return np.dtype(np.uint16) if widened else file.properties(0).dtype, partial(_by_pillow, mode=image.mode)
+
+
+def _deep_decoder(path: Path, image: Any, signal: Signal | None) -> tuple[np.dtype[Any], Decoder] | None:
+    """Return the type and the decoder of a picture that Pillow would cut to 8 bits, or whose alpha it would lose."""
+    sixteen, layout = np.dtype(np.uint16), image.tile[0].args if image.tile else ""
+    if image.format == "PNG" and ";16" in layout:
+        return sixteen, partial(_by_codec, name="apng" if image.is_animated else "png")
+    if image.format == "PNG" and layout.startswith("L;") and image.has_transparency_data and not image.is_animated:
+        return np.dtype(np.uint8), partial(_by_codec, name="png")
+    if signal and signal.bits > 8:
+        return sixteen, _heic if image.format == "HEIF" else partial(_avif, bits=signal.bits, count=image.n_frames)
+    if image.format == "JPEG2000" and _after(path, b"\xff\x4f\xff\x51", 38, 1)[0] in range(8, 16):
+        return sixteen, partial(_by_codec, name="jpeg2k")
+    if (image.format == "SGI" and _after(path, b"\x01\xda", 1, 1) == b"\2") or (
+        image.format == "PPM" and image.mode == "RGB" and isinstance(layout, tuple) and layout[1] > 255
+    ):
+        return sixteen, partial(_by_ffmpeg, layout={"L": "gray16le", "RGB": "rgb48le", "RGBA": "rgba64le"}[image.mode])
+    return None
+
+
+def _by_pillow(path: Path, mode: str) -> Iterator[Array]:
+    with _open(path) as file:  # `read` would set an option of all Pillow, under which GIFs come out wrong
+        same = mode == file.header.mode and not getattr(file.header, "is_animated", False)
+        yield from file.iter(mode=None if same else mode, writeable_output=False)
+
+
+def _by_ffmpeg(path: Path, layout: str) -> Iterator[Array]:
+    with path.open("rb") as source:
+        yield iio.imread(source, plugin="pyav", index=0, format=layout)
+
+
+def _by_codec(path: Path, name: str) -> Iterator[Array]:
+    pixels = getattr(imagecodecs, f"{name}_decode")(path.read_bytes())
+    yield from pixels if name == "apng" else [pixels]
+
+
+def _avif(path: Path, bits: int, count: int) -> Iterator[Array]:
+    pixels = imagecodecs.avif_decode(path.read_bytes()) << 16 - bits
+    yield from pixels if count > 1 else [pixels]
+
+
+def _heic(path: Path) -> Iterator[Array]:
+    import pillow_heif
+
+    yield from map(np.array, pillow_heif.open_heif(path, convert_hdr_to_8bit=False))
+
+
+def _reader(path: Path, decode: Decoder, count: int) -> Reader:
+    """Go on from the last frame, since those of an animation are drawn over each other."""
+    frames: Iterator[Array] = iter(())
+    position = count
+
     def read(index: int, rows: slice, cols: slice) -> Array:
-        if mode is None:
-            return imagecodecs.png_decode(path.read_bytes())[rows, cols]
-        with _open(path) as image:
-            image.seek(index)
-            return np.asarray(image.convert(mode))[rows, cols]
+        nonlocal frames, position
+        if index < position:
+            frames, position = decode(path), 0
+        pixels, position = next(itertools.islice(frames, index - position, None), None), index + 1
+        if position == count:
+            frames = iter(())  # closes the file
+        if pixels is None:
+            raise FileError(f"{path}: truncated before frame {index}")
+        return pixels[rows, cols]
 
     return read
 
 
 def save(path: Path, image: Converted, placement: Placement) -> None:
-    """Write a PNG, a JPEG of high quality or a lossless WebP."""
-    if path.suffix.lower() == ".png":
-        _save_png(path, image[:, :], placement)
-        return
-    exif = Image.Exif()
-    exif[ExifTags.Base.Software] = MARKER
+    """Write a picture without loss, or at a high quality if its format is lossy."""
+    name, pixels = format_of(path, writing=True).name, image[:, :]
     density = placement.density(MICROMETRES_PER_INCH)
-    with checked_file(path) as file:
-        Image.fromarray(image[:, :]).save(
-            file,
-            format_of(path).name,
-            exif=exif,
-            icc_profile=placement.profile(image.shape),
-            dpi=density if density and max(density) < 2**16 else (0, 0),  # JPEG has 16 bits for it
-            quality=95,
-            subsampling=0,
-            lossless=True,
-        )
-
-
-def _save_png(path: Path, pixels: Array, placement: Placement) -> None:
-    encoded = memoryview(imagecodecs.png_encode(pixels, level=3))
+    options = _OPTIONS.get(name, {}) | {"icc_profile": placement.profile(image.shape)}
+    options["exif"] = exif.updated(placement, image.shape).tobytes()
+    if density and max(density) < (2**16 if name == "JPEG" else 2**25):  # what their headers hold
+        options["dpi"] = density
+    elif name == "BMP":
+        options["dpi"] = (0, 0)
+    if name == "PNG":
+        options |= {"pnginfo": PngImagePlugin.PngInfo(), "compress_level": 3}
+        options["pnginfo"].add_text("Software", MARKER)
+    if name == "QOI" and pixels.ndim == 2:
+        pixels = np.dstack([pixels] * 3)
+    options = {key: value for key, value in options.items() if value is not None}
+    # Python's own write notices a full disk, which Pillow's JPEG encoder does not.
+    encode = partial(iio.imwrite, "<bytes>", plugin="pillow", extension=path.suffix.lower(), is_batch=False, **options)
+    if pixels.itemsize == 1 or pixels.ndim == 2:
+        path.write_bytes(encode(pixels))
+        return
+    # Pillow has no 16-bit colour, so it gives only the chunks of metadata.
+    chunks, encoded = encode(np.zeros((1, 1, 3), np.uint8)), memoryview(imagecodecs.png_encode(pixels, level=3))
     with path.open("wb") as file:
-        file.write(encoded[:_PNG_HEADER_BYTES])
-        PngImagePlugin.putchunk(file, b"tEXt", b"Software\0" + MARKER.encode())
-        if profile := placement.profile(pixels.shape):
-            PngImagePlugin.putchunk(file, b"iCCP", b"ICC profile\0\0" + zlib.compress(profile))
-        if (density := placement.density(1e6)) and max(density) < 2**31:
-            PngImagePlugin.putchunk(file, b"pHYs", struct.pack(">IIB", round(density[0]), round(density[1]), 1))
-        file.write(encoded[_PNG_HEADER_BYTES:])
+        metadata = chunks[_PNG_HEADER_BYTES : chunks.rindex(b"IDAT") - 4]
+        file.writelines([encoded[:_PNG_HEADER_BYTES], metadata, encoded[_PNG_HEADER_BYTES:]])

@@ -1,79 +1,173 @@
-"""Camera raw files, through rawpy: the sensor's counts, and the settings that develop them."""
+"""Camera raw files, through rawpy, since imageio gives only a developed picture and none of the sensor's counts."""
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import rawpy
+from PIL import Image
+from PIL.ExifTags import IFD, Base
 
+from fastsr.io import exif
 from fastsr.io.clip import Clip, Reader, Request, upright
+from fastsr.io.colour import RawColour, xyz_from_rgb
 from fastsr.io.errors import FileError
-from fastsr.io.metadata import Array, Metadata, RawColour
+from fastsr.io.formats import dng
+from fastsr.io.metadata import MARKER, Array, Metadata
 
-_XYZ_FROM_SRGB = np.array(
-    [[0.4124564, 0.3575761, 0.1804375], [0.2126729, 0.7151522, 0.0721750], [0.0193339, 0.1191920, 0.9503041]]
-)
 _ORIENTATION_OF_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)
-_LARGEST_EXPOSURE = 4.0  # cameras keep up to two stops of headroom; beyond that the scene is simply dark
+_HEADROOM = 4.0  # cameras keep up to two stops of it above the highlights
+_LARGEST_EXPOSURE = 64.0  # six stops; beyond that the scene is simply dark
+_DIMMEST_MIDTONE = 0.08  # of white, in linear light: about a stop below a grey card
+_UNLIT = 2**-11  # of white: less is an empty sky, or lost in the error of the black level
+_METERED_BLOCK = 8  # samples a side, whose mean has little noise
+
+
+@dataclass(frozen=True)
+class _Sensor:
+    """Opens a file's counts, with the same black and the same white at every site."""
+
+    path: Path
+    black: float
+    white: float
+
+    def __call__(self) -> Reader:
+        def read(index: int, rows: slice, cols: slice) -> Array:
+            with self.path.open("rb") as file, rawpy.imread(file) as raw:
+                return self.counts(raw, dng.directions(self.path))[rows, cols]
+
+        return read
+
+    def counts(self, raw: Any, directions: dng.Directions) -> Array:
+        stored = np.atleast_3d(raw.raw_image_visible)[..., : min(raw.num_colors, 3)]
+        blacks, white = _levels(raw)
+        if np.any(blacks != self.black) or directions.gain_maps or directions.colour_gain_maps:
+            light, mosaic = stored.astype(np.float32), stored.shape[2] < raw.num_colors
+            colours = raw.raw_colors_visible if mosaic else None
+            light -= blacks[: stored.shape[2]] if colours is None else blacks[colours][..., None]
+            for body in directions.gain_maps:
+                dng.apply_gain_map(light, body)
+            for body in directions.colour_gain_maps:
+                dng.apply_gain_map(light, body, None if colours is None else np.where(colours == 3, 1, colours))
+            light[stored >= white] = self.white  # no gain makes a clipped sample known
+            stored = np.rint(np.nan_to_num(light + self.black).clip(0, self.white)).astype(stored.dtype)
+        counts = np.minimum(stored[directions.crop], int(self.white))  # a copy: closing the file frees its memory
+        return np.asarray(counts[..., 0] if counts.shape[2] == 1 else counts)
+
+
+def _levels(raw: Any) -> tuple[Array, float]:
+    """Return the black level of each kind of site, and the count from which the sensor is no longer linear."""
+    blacks = np.array(raw.black_level_per_channel, np.float32)
+    kinds = 1 if raw.num_colors == 1 else 3 if raw.raw_pattern is None else raw.raw_pattern.max() + 1
+    stated = min(raw.camera_white_level_per_channel or [0])
+    return blacks[:kinds], float(stated if raw.white_level / 2 < stated < raw.white_level else raw.white_level)
 
 
 def describe(path: Path, request: Request) -> Clip:
     """Describe a Bayer, monochrome or already demosaiced raw file."""
     with path.open("rb") as file, rawpy.imread(file) as raw:
-        counts = _counts(raw)
-        orientation = _ORIENTATION_OF_FLIP[raw.sizes.flip]
-        bayer = None
-        if raw.num_colors == 1:
-            colour = None
-        elif counts.ndim == 3:
-            colour = _colour(raw, counts[::8, ::8])
-        else:
-            bayer = _pattern(path, raw, orientation)
-            turned = upright(counts, orientation)[:-1, :-1]
-            sites = [divmod(bayer.index(letter), 2) for letter in "RGB"]
+        (blacks, white), directions = _levels(raw), dng.directions(path)
+        sensor = _Sensor(path, float(blacks.max()), white)
+        counts, orientation = sensor.counts(raw, directions), _ORIENTATION_OF_FLIP[raw.sizes.flip]
+        if min(counts.shape[:2]) < 2 or not sensor.black < sensor.white:
+            raise FileError(f"{path}: damaged: its crop or its levels leave nothing")
+        bayer, colour = None, None
+        if counts.ndim == 3:
+            colour = _colour(raw, sensor, directions, counts[::2, ::2])
+        elif raw.num_colors > 1:
+            bayer = _pattern(path, raw, upright(raw.raw_colors_visible[directions.crop], orientation))
+            turned = upright(counts, orientation)
             height, width = (length // 2 * 2 for length in turned.shape)
-            colour = _colour(raw, np.dstack([turned[row:height:8, col:width:8] for row, col in sites]))
-    metadata = Metadata(counts.dtype, raw=colour)
-    return Clip(path, 1, counts.shape, metadata, partial(_reader, path), orientation=orientation, bayer=bayer)
+            sites = [divmod(bayer.index(letter), 2) for letter in "RGB"]
+            step = 2 * max(min(height, width) // 1000, 1)
+            sample = np.dstack([turned[row:height:step, col:width:step] for row, col in sites])
+            colour = _colour(raw, sensor, directions, sample)
+        tags = exif.of_tiff(path) or _exposure_tags(raw)
+    carried = exif.portable(tags, location=request.location)
+    carried["left_behind"] += ("lens corrections",) * directions.other_opcodes
+    return Clip(
+        path,
+        1,
+        counts.shape,
+        Metadata(counts.dtype, raw=colour, saturation=sensor.white, **carried),
+        sensor,
+        orientation=orientation,
+        bayer=bayer,
+        marked=tags.get(Base.Software) == MARKER,
+    )
 
 
-def _counts(raw: Any) -> Array:
-    counts = raw.raw_image_visible  # a view of memory that closing the file frees
-    return np.array(counts if counts.ndim == 2 else counts[..., 0] if raw.num_colors == 1 else counts[..., :3])
+def harmonised(clips: Sequence[Clip]) -> list[Clip]:
+    """Return clips whose counts share one black and one white level, so that equal light gives equal values."""
+    sensors = [clip.open for clip in clips if isinstance(clip.open, _Sensor)]
+    black = max(sensor.black for sensor in sensors)
+    white = min(black + min(sensor.white - sensor.black for sensor in sensors), 2**16 - 1)
+
+    def changed(clip: Clip) -> Clip:
+        raw = clip.metadata.raw and replace(clip.metadata.raw, black_level=(black,) * 3, white_level=white)
+        metadata = replace(clip.metadata, raw=raw, saturation=white)
+        return replace(clip, open=_Sensor(clip.path, black, white), metadata=metadata)
+
+    return [changed(clip) if isinstance(clip.open, _Sensor) else clip for clip in clips]
 
 
-def _pattern(path: Path, raw: Any, orientation: int) -> str:
+def _exposure_tags(raw: Any) -> Image.Exif:
+    """Return what LibRaw knows of the shot, for the formats that are not laid out like a TIFF."""
+    shot, tags = raw.other, Image.Exif()
+    details = {
+        Base.ISOSpeedRatings: min(round(shot.iso_speed), 2**16 - 1),
+        Base.ExposureTime: shot.shutter_speed,
+        Base.FNumber: shot.aperture,
+        Base.FocalLength: shot.focal_length,
+        Base.DateTimeOriginal: shot.timestamp.year > 1970 and f"{shot.timestamp:%Y:%m:%d %H:%M:%S}",
+        Base.LensModel: raw.lens.model,
+    }
+    tags[IFD.Exif] = {code: value for code, value in details.items() if value}
+    tags.load(tags.tobytes())
+    return tags
+
+
+def _pattern(path: Path, raw: Any, colours: Array) -> str:
     letters = raw.color_desc.decode()
-    pattern = "".join(letters[index] for index in upright(raw.raw_colors_visible, orientation)[:2, :2].flat)
+    pattern = "".join(letters[index] for index in colours[:2, :2].flat)
     if raw.raw_pattern.shape != (2, 2) or pattern not in ("RGGB", "GRBG", "GBRG", "BGGR"):
         raise FileError(f"{path}: the sensor is not a Bayer mosaic; develop the frames to 16-bit TIFF first")
     return pattern
 
 
-def _colour(raw: Any, sample: Array) -> RawColour:
-    """Gather the colour settings; `sample` is some RGB counts from which to judge the exposure."""
+def _colour(raw: Any, sensor: _Sensor, directions: dng.Directions, sample: Array) -> RawColour:
+    """Gather the colour settings; `sample` is a small image of RGB counts from which to judge the exposure."""
     choices = (raw.camera_whitebalance[:3], raw.daylight_whitebalance[:3], [1.0, 1.0, 1.0])
     gains = next(gains for gains in choices if min(gains) > 0)
-    matrix = raw.color_matrix[:, :3]  # LibRaw fills this from the file, and the next from its table of cameras
+    # LibRaw fills the first from the file, and the second from its table of cameras.
+    matrix, camera_from_xyz = raw.color_matrix[:, :3], raw.rgb_xyz_matrix[:3]
     if not matrix.any():
-        camera_from_srgb = raw.rgb_xyz_matrix[:3] @ _XYZ_FROM_SRGB
+        camera_from_srgb = camera_from_xyz @ xyz_from_rgb()
         sums = camera_from_srgb.sum(axis=1, keepdims=True)  # rows that sum to 1 keep balanced white white
         matrix = np.linalg.inv(camera_from_srgb / sums) if sums.all() else np.eye(3)
     colour = RawColour(
-        tuple(float(level) for level in raw.black_level_per_channel[:3]),
-        float(raw.white_level),
+        (sensor.black,) * 3,
+        sensor.white,
         tuple(gain / min(gains) for gain in gains),
         tuple(map(tuple, matrix.tolist())),
+        dng_tags=directions.calibration or (dng.calibration(camera_from_xyz) if camera_from_xyz.any() else ()),
     )
-    highlights = float(np.percentile(colour.linear(sample).max(axis=2), 99.9))
-    return replace(colour, exposure=1 / min(max(highlights, 1 / _LARGEST_EXPOSURE), 1))
+    return _metered(colour, colour.linear(sample))
 
 
-def _reader(path: Path) -> Reader:
-    def read(index: int, rows: slice, cols: slice) -> Array:
-        with path.open("rb") as file, rawpy.imread(file) as raw:
-            return _counts(raw)[rows, cols]
-
-    return read
+def _metered(colour: RawColour, light: Array) -> RawColour:
+    """Expose for the highlights or, if that leaves most of what is lit too dark, for the midtones."""
+    highlights = min(float(np.percentile(light.max(axis=2), 99.9)), 1)
+    exposure, for_midtones = 1 / max(highlights, 1 / _HEADROOM), 0.0
+    side = min(_METERED_BLOCK, *light.shape[:2])
+    rows, cols = (length // side for length in light.shape[:2])
+    blocks = light[: rows * side, : cols * side, 1].reshape(rows, side, cols, side)
+    means = blocks.mean(axis=(1, 3))
+    # The black sky around a moon must not count, however much of the frame it fills.
+    if len(lit := means[means > np.maximum(_UNLIT, 4 * blocks.std(axis=(1, 3)) / side)]):
+        for_midtones = min(_DIMMEST_MIDTONE / float(np.median(lit)), _LARGEST_EXPOSURE)
+    if for_midtones > exposure:
+        exposure, highlights = for_midtones, min(float(light.max()), 1)  # a small lamp keeps its shape too
+    return replace(colour, exposure=exposure, highlights=highlights)

@@ -1,4 +1,4 @@
-"""Reading video, SER included, through PyAV."""
+"""Reading video through PyAV, since imageio's plugin gives no timestamps or colour tags, and seeks by guessing."""
 
 import bisect
 import weakref
@@ -6,21 +6,40 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import av
+import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 
 from fastsr.io.clip import Clip, Request
+from fastsr.io.colour import Signal
 from fastsr.io.errors import FileError
+from fastsr.io.formats import ser
 from fastsr.io.metadata import MARKER, Array, Metadata
+from fastsr.io.recording import Recording
 
 # By default the converter repeats chroma samples and rounds coarsely, which shifts colours against the detail.
 ACCURATE = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
-_ORIENTATION_OF_ANGLE = {90: 8, 180: 3, 270: 6}  # anticlockwise
+BT709, UNSPECIFIED = 1, 2  # codes of ITU-T H.273
+DEFAULT_RATE = Fraction(25)
+_LARGEST_SD = 576, 1279  # rows and columns; players take a larger picture without tags for BT.709
+# The EXIF orientation of a display matrix, by the signs of the part that turns and mirrors.
+_ORIENTATIONS = {
+    (-1, 0, 0, 1): 2,
+    (-1, 0, 0, -1): 3,
+    (1, 0, 0, -1): 4,
+    (0, 1, 1, 0): 5,
+    (0, 1, -1, 0): 6,
+    (0, -1, -1, 0): 7,
+    (0, -1, 1, 0): 8,
+}
+_HDR_DATA = ("MASTERING_DISPLAY_METADATA", "DYNAMIC_HDR_PLUS", "DOVI_METADATA")
 # FFmpeg goes by content, not by name, and some of its formats are playlists that open other files.
-_ALLOWED = {"format_whitelist": "asf,avi,m4v,matroska,mov,mpeg,mpegts,mpegvideo,ser", "protocol_whitelist": "file"}
+_CONTAINERS = "asf,avi,dv,flv,h264,hevc,m4v,matroska,mov,mpeg,mpegts,mpegvideo,mxf,ogg,yuv4mpegpipe"
+_ALLOWED = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
 # PyAV 18, the last for Python 3.11, needs this keyword to open a file whose tags are not UTF-8. PyAV 19 refuses it.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 
@@ -33,8 +52,13 @@ class _Timeline:
     keys: tuple[int, ...] = ()
 
 
+def open_container(path: Path) -> Any:
+    """Open a file for reading, if it is in one of the documented containers."""
+    return av.open(f"file:{path}", container_options=_ALLOWED, **_ANY_TAGS)
+
+
 def _open(path: Path) -> tuple[Any, Any]:
-    container = av.open(f"file:{path}", container_options=_ALLOWED, **_ANY_TAGS)
+    container = open_container(path)
     if not container.streams.video:
         container.close()
         raise FileError(f"{path}: holds no video")
@@ -47,38 +71,96 @@ def _open(path: Path) -> tuple[Any, Any]:
 
 
 def describe(path: Path, request: Request) -> Clip:
-    """Describe a video. Its packets are counted, since headers often give no count or a wrong one."""
+    """Describe a video by its first wanted frame. Packets are counted, since headers give no count or a wrong one."""
+    with path.open("rb") as file:
+        if file.read(len(ser.MAGIC)) == ser.MAGIC:
+            return ser.describe(path)
     container, stream = _open(path)
     with container:
         timeline = _survey(path, container, stream)
     container, stream = _open(path)
     with container:
-        frames = container.decode(stream)
-        first = next(frames, None)
-        if first is None:
+        times = timeline.times or [frame.pts for frame in container.decode(stream)]
+        if not times:
             raise FileError(f"{path}: holds no frame that can be decoded")
-        count = len(timeline.times) or 1 + sum(1 for _ in frames)
-        name = first.format.name
-        deep = max(component.bits for component in first.format.components) > 8
-        target = name if name.startswith(("gray", "bayer")) else "rgb48le" if deep else "rgb24"
+        wanted = range(len(times))[request.select] if request.alone else ()
+        first = _Decoder(path, timeline).frame(wanted[0] if wanted else 0)
+        name, bits = first.format.name, max(component.bits for component in first.format.components)
+        target = name if name.startswith(("gray", "bayer")) else "rgb48le" if bits > 8 else "rgb24"
         pixels = _pixels(first, target, VideoReformatter())
-        orientation = _ORIENTATION_OF_ANGLE.get(round(first.rotation) % 360, 1)
         rate, aspect = _fraction(stream.average_rate or stream.guessed_rate), _fraction(stream.sample_aspect_ratio)
+        codes = first.color_primaries, first.color_trc, _matrix(first)
+        # Lossless RGB and grey without tags may be measurements, which need not span their type.
+        for_display = name.startswith(("yuv", "nv", "p0")) or codes[:2] != (UNSPECIFIED,) * 2
+        signal = Signal(*codes, bits) if for_display else None
+        recording = _recording(path, container, first, times, rate or DEFAULT_RATE, location=request.location)
         return Clip(
             path,
-            count,
+            len(times),
             pixels.shape,
-            Metadata(pixels.dtype, frame_rate=rate, pixel_aspect=aspect),
-            partial(_Decoder, path, target, timeline),
-            orientation=orientation,
+            Metadata(pixels.dtype, frame_rate=rate, pixel_aspect=aspect, signal=signal, recording=recording),
+            partial(_Decoder, path, timeline, target, (first.width, first.height)),
+            orientation=_orientation(first),
             bayer=name[6:10].upper() if name.startswith("bayer") else None,
             may_be_grey=True,
             marked=MARKER in (container.metadata.get("comment"), container.metadata.get("COMMENT")),
+            fields=_first_field(first),
         )
 
 
 def _fraction(ratio: Any) -> Fraction | None:
     return Fraction(ratio.numerator, ratio.denominator) if ratio else None
+
+
+def _orientation(frame: Any) -> int:
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return 1
+    turn = np.frombuffer(matrix, np.int32)[[0, 1, 3, 4]].astype(float)
+    return _ORIENTATIONS.get(tuple(np.sign(turn) * (abs(turn) > abs(turn).max() / 2)), 1)
+
+
+def _first_field(frame: Any) -> str | None:
+    """Return which field of an interlaced frame comes first. PyAV shows that flag only to filters."""
+    if not frame.interlaced_frame:
+        return None
+    graph = av.filter.Graph()
+    source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
+    graph.link_nodes(source, graph.add("select", "eq(interlace_type,TOPFIRST)"), graph.add("buffersink")).configure()
+    graph.push(frame)
+    try:
+        graph.pull()
+    except BlockingIOError:
+        return "bottom"
+    return "top"
+
+
+def _recording(path: Path, container: Any, frame: Any, times: Any, rate: Fraction, *, location: bool) -> Recording:
+    tick = _fraction(container.streams.video[0].time_base)
+    times = [] if None in times else sorted(times)
+    if not (tick and times and all(before < after for before, after in pairwise(times))):
+        tick, times = 1 / rate, range(len(times) or 1)
+    last = times[-1] - times[-2] if len(times) > 1 else max(round(1 / (rate * tick)), 1)
+    tags = {name.lower(): text for name, text in container.metadata.items()}
+    place = next((text for name, text in tags.items() if name.endswith(("location", "iso6709"))), None)
+    kept = {name: tags.get(name) for name in ("title", "artist", "copyright", "creation_time")}
+    kept["location"] = place if location else None
+    sound = [stream.codec_context is not None for stream in container.streams.audio]
+    lost = {
+        "location": place and not location,
+        "sound in a codec that FFmpeg lacks": not all(sound),
+        "subtitles": container.streams.subtitles,
+        "chapters": container.chapters(),
+        "further video tracks": len(container.streams.video) > 1,
+        "HDR mastering data": any(frame.side_data.get(kind) is not None for kind in _HDR_DATA),
+    }
+    return Recording(
+        path,
+        tick,
+        (*times, times[-1] + last),
+        has_sound=any(sound),
+        tags=tuple((name, text) for name, text in kept.items() if text),
+        left_behind=tuple(name for name, present in lost.items() if present),
+    )
 
 
 def _survey(path: Path, container: Any, stream: Any) -> _Timeline:
@@ -97,7 +179,7 @@ def _survey(path: Path, container: Any, stream: Any) -> _Timeline:
             times.append(packet.pts)
     kind = container.format.name.partition(",")[0]
     # AVI counts dropped frames, which have a time but no packet.
-    if kind in ("avi", "ser") and max(packets, reached) < stream.frames:
+    if kind == "avi" and max(packets, reached) < stream.frames:
         raise FileError(f"{path}: truncated: it holds {packets} of {stream.frames} frames")
     if kind in ("mov", "matroska") and len(container.streams) == 1 and container.duration and stream.guessed_rate:
         missing = container.duration / av.time_base - reached * stream.time_base
@@ -109,8 +191,18 @@ def _survey(path: Path, container: Any, stream: Any) -> _Timeline:
     return _Timeline(tuple(sorted(times)), tuple(sorted(keys)))
 
 
+def _matrix(frame: Any) -> int:
+    """Return the code of the matrix between a frame's YUV and RGB."""
+    if frame.colorspace != UNSPECIFIED:
+        return int(frame.colorspace)
+    if frame.color_primaries == 9:
+        return 9  # BT.2020
+    return BT709 if frame.height > _LARGEST_SD[0] or frame.width > _LARGEST_SD[1] else UNSPECIFIED
+
+
 def _pixels(frame: Any, target: str, reformatter: VideoReformatter) -> Array:
     if frame.format.name != target:
+        frame.colorspace = _matrix(frame)
         frame = reformatter.reformat(frame, format=target, interpolation=ACCURATE, threads=1)
     pixels: Array = frame.to_ndarray()
     return pixels.copy()  # lets go of the decoder's buffer
@@ -119,8 +211,8 @@ def _pixels(frame: Any, target: str, reformatter: VideoReformatter) -> Array:
 class _Decoder:
     """Decodes onward from the last frame it gave, and seeks or starts again only if it must."""
 
-    def __init__(self, path: Path, target: str, timeline: _Timeline) -> None:
-        self._path, self._target, self._timeline = path, target, timeline
+    def __init__(self, path: Path, timeline: _Timeline, target: str = "", size: tuple[int, int] = (0, 0)) -> None:
+        self._path, self._timeline, self._target, self._size = path, timeline, target, size
         self._reformatter = VideoReformatter()
         self._rewind()
 
@@ -140,14 +232,23 @@ class _Decoder:
             self._close()
             self._rewind()
 
-    def __call__(self, index: int, rows: slice, cols: slice) -> Array:
+    def frame(self, index: int) -> Any:
         self._seek(index)
         times = self._timeline.times
         for frame in self._frames:
             position = bisect.bisect_left(times, frame.pts) if times else self._next
             self._next = position + 1
             if position == index:
-                return _pixels(frame, self._target, self._reformatter)[rows, cols]
+                return frame
             if position > index:
                 break
         raise FileError(f"{self._path}: frame {index} cannot be decoded")
+
+    def __call__(self, index: int, rows: slice, cols: slice) -> Array:
+        frame = self.frame(index)
+        if (frame.width, frame.height) != self._size:
+            raise FileError(
+                f"{self._path}: its frames change size, from {self._size[0]}x{self._size[1]} to "
+                f"{frame.width}x{frame.height} at frame {index}; choose frames of one size with `select`"
+            )
+        return _pixels(frame, self._target, self._reformatter)[rows, cols]

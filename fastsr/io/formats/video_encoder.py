@@ -1,17 +1,21 @@
-"""Writing video through PyAV: H.264 for players, and lossless FFV1 in Matroska."""
+"""Writing video through PyAV: H.264 or 10-bit HEVC for players, and lossless FFV1 in Matroska."""
 
-from collections.abc import Iterable
+import itertools
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import av
-from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from av.video.reformatter import ColorRange, VideoReformatter
 
-from fastsr.io.formats.video import ACCURATE
-from fastsr.io.metadata import MARKER, Array, Metadata
+from fastsr.io.colour import Signal
+from fastsr.io.formats.sound import Sound
+from fastsr.io.formats.video import ACCURATE, BT709, DEFAULT_RATE, open_container
+from fastsr.io.metadata import MARKER, Array, Placement
 
-_DEFAULT_RATE = Fraction(25)
 # By (axes, bytes a sample): the layout of an array, and the nearest that FFV1 stores.
 _LAYOUTS = {
     (2, 1): ("gray", "gray"),
@@ -19,45 +23,68 @@ _LAYOUTS = {
     (3, 1): ("rgb24", "bgr0"),
     (3, 2): ("rgb48le", "gbrp16le"),
 }
+# By bytes a sample. Few players take H.264 of 10 bits. A short look-ahead keeps the memory to a few frames.
+_LOSSY = {
+    1: ("libx264", {"crf": "15", "preset": "fast", "rc-lookahead": "5"}),
+    2: ("libx265", {"crf": "15", "preset": "fast", "x265-params": "rc-lookahead=5:log-level=none"}),
+}
+_SWS_MATRIX = {1: 1, 4: 4, 5: 5, 6: 5, 7: 7, 9: 9}  # what the converter calls each code of ITU-T H.273 that it knows
 
 
-def save(path: Path, images: Iterable[Array], metadata: Metadata) -> None:
-    """Encode images of one shape and type as they arrive."""
-    lossless = path.suffix.lower() == ".mkv"
-    colour: dict[str, Any] = (
-        {} if lossless else {"dst_colorspace": Colorspace.ITU709, "dst_color_range": ColorRange.MPEG}
-    )
-    reformatter = VideoReformatter()
-    with av.open(f"file:{path}", "w") as container:
-        container.metadata["comment"] = MARKER
-        stream: Any = None
-        for number, pixels in enumerate(images):
-            stream = stream or _add_stream(container, pixels, metadata, lossless=lossless)
+def save(path: Path, images: Iterator[Array], placement: Placement) -> None:
+    """Encode images of one shape and type as they arrive, at the input's times and with its sound."""
+    lossless, metadata, first = path.suffix.lower() == ".mkv", placement.metadata, next(images)
+    recording, reformatter = metadata.recording, VideoReformatter()
+    rate = Fraction(metadata.frame_rate or DEFAULT_RATE).limit_denominator(1001)
+    tick, known = (recording.tick, recording.times) if recording and recording.times else (1 / rate, (0,))
+    with av.open(f"file:{path}", "w") as container, ExitStack() as stack:
+        container.metadata.update(dict(recording.tags if recording else ()), comment=MARKER)
+        stream, sound, origin = _add_stream(container, first, placement, rate, lossless=lossless), None, known[0]
+        codec = stream.codec_context
+        codec.time_base = stream.time_base = tick
+        if recording and recording.has_sound:
+            sound = Sound(stack.enter_context(open_container(recording.path)), container, recording, lossless=lossless)
+            origin = round(sound.origin / tick)
+        step = max(round(1 / (rate * tick)), 1)  # for images past those of the recording
+        times = (time - origin for time in itertools.chain(known, itertools.count(known[-1] + step, step)))
+        durations = {}
+
+        def put(packets: list[Any]) -> None:
+            for packet in packets:
+                packet.duration = durations.pop(packet.pts)  # or the last frame would have none
+                container.mux(packet)
+
+        for pixels, (start, end) in zip(itertools.chain([first], images), itertools.pairwise(times), strict=False):
             frame = av.VideoFrame.from_ndarray(pixels, format=_LAYOUTS[pixels.ndim, pixels.itemsize][0])
             frame.color_range = ColorRange.JPEG
-            stored = stream.codec_context.pix_fmt
-            if lossless and pixels.ndim == 3:
-                frame = reformatter.reformat(frame, format=stored)  # only reorders the samples
-            elif not lossless:
-                frame = reformatter.reformat(frame, format=stored, interpolation=ACCURATE, **colour)
-            frame.pts = number
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
+            if not lossless:
+                colour = {"dst_colorspace": _SWS_MATRIX[codec.colorspace], "dst_color_range": ColorRange.MPEG}
+                frame = reformatter.reformat(frame, format=codec.pix_fmt, interpolation=ACCURATE, **colour)
+            elif pixels.ndim == 3:
+                frame = reformatter.reformat(frame, format=codec.pix_fmt)  # only reorders the samples
+            frame.pts, frame.time_base, durations[start] = start, tick, end - start
+            put(stream.encode(frame))
+            if sound:
+                sound.advance(start * tick)
+        put(stream.encode())
+        if sound and recording:
+            sound.finish(math.inf if recording.to_end and end + origin >= known[-1] else end * tick)
 
 
-def _add_stream(container: Any, pixels: Array, metadata: Metadata, *, lossless: bool) -> Any:
-    rate = Fraction(metadata.frame_rate or _DEFAULT_RATE).limit_denominator(1001)
-    # A short look-ahead keeps the encoder's memory to a few frames.
-    options = {} if lossless else {"crf": "15", "preset": "fast", "rc-lookahead": "5"}
-    stream = container.add_stream("ffv1" if lossless else "libx264", rate=rate, options=options)
-    codec = stream.codec_context
+def _add_stream(container: Any, pixels: Array, placement: Placement, rate: Fraction, *, lossless: bool) -> Any:
+    name, options = ("ffv1", {}) if lossless else _LOSSY[pixels.itemsize]
+    stream = container.add_stream(name, rate=rate, options=options)
+    codec, signal = stream.codec_context, placement.metadata.signal or Signal()
     codec.height, codec.width = pixels.shape[:2]
-    if metadata.pixel_aspect:
-        codec.sample_aspect_ratio = metadata.pixel_aspect
+    codec.color_primaries, codec.color_trc = signal.primaries, signal.transfer
+    if placement.metadata.pixel_aspect or placement.aspect != 1:
+        codec.sample_aspect_ratio = placement.aspect
     if lossless:
         codec.pix_fmt = _LAYOUTS[pixels.ndim, pixels.itemsize][1]
-    else:
-        # Halved chroma, which all players take, exists only for even sizes.
-        codec.pix_fmt = "yuv444p" if codec.height % 2 or codec.width % 2 else "yuv420p"
-        codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
+        return stream
+    # Halved chroma, which all players take, exists only for even sizes.
+    codec.pix_fmt = ("yuv444p" if codec.height % 2 or codec.width % 2 else "yuv420p") + "10le" * (name == "libx265")
+    codec.colorspace, codec.color_range = signal.matrix if signal.matrix in _SWS_MATRIX else BT709, ColorRange.MPEG
+    if name == "libx265":
+        codec.codec_tag = "hvc1"  # Apple's players take no other
     return stream

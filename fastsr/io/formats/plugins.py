@@ -1,0 +1,22 @@
+"""The formats that imageio knows by plugins other than Pillow, such as DICOM."""
+
+from functools import partial
+from pathlib import Path
+
+import imageio.v3 as iio
+
+from fastsr.io.axes import Axes, guess
+from fastsr.io.clip import Clip, Request
+from fastsr.io.formats import plugin_for
+from fastsr.io.metadata import Array, Metadata
+
+
+def _decoded(path: Path) -> Array:
+    return iio.imread(path, plugin=plugin_for(path))  # type: ignore[call-overload, no-any-return]
+
+
+def describe(path: Path, request: Request) -> Clip:
+    """Describe a file by decoding it, which is all that every plugin offers."""
+    pixels = _decoded(path)
+    axes = Axes.resolve(path, pixels.shape, request.axes or guess(pixels.shape, alone=request.alone))
+    return Clip(path, axes.count, axes.frame_shape, Metadata(pixels.dtype), partial(axes.reader, _decoded, path))

@@ -1,0 +1,53 @@
+"""SER, the format of planetary cameras: a header and plain frames. FFmpeg would trust the header's count."""
+
+import math
+import struct
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from fastsr.io.clip import Clip, Reader
+from fastsr.io.errors import FileError
+from fastsr.io.formats.npy import Mapped
+from fastsr.io.metadata import Metadata
+
+MAGIC = b"LUCAM-RECORDER"
+_HEADER = struct.Struct("<18x6i136x")
+_COLOURS = {0: None, 8: "RGGB", 9: "GRBG", 10: "GBRG", 11: "BGGR", 100: "RGB", 101: "BGR"}
+
+
+def describe(path: Path) -> Clip:
+    """Describe the whole frames of a capture, even if it was never finished."""
+    with path.open("rb") as file:
+        header = file.read(_HEADER.size).ljust(_HEADER.size, b"\0")
+    # Capture programs set this flag for big-endian data, against the wording of the specification.
+    code, big_endian, width, height, bits, declared = _HEADER.unpack(header)
+    if min(width, height, bits) < 1 or bits > 16 or declared < 0:
+        raise FileError(f"{path}: its header is damaged or truncated")
+    if code not in _COLOURS:
+        raise FileError(f"{path}: its colours (code {code}) are not grey, RGB or a Bayer mosaic")
+    colours = _COLOURS[code]
+    shape = (height, width, 3) if colours in ("RGB", "BGR") else (height, width)
+    dtype = np.dtype("u1" if bits <= 8 else ">u2" if big_endian else "<u2")
+    held = (path.stat().st_size - _HEADER.size) // (math.prod(shape) * dtype.itemsize)
+    if (count := min(held, declared or held)) < 1:
+        raise FileError(f"{path}: truncated before the end of its first frame")
+    cause = (
+        f"was cut short of its {declared} frames" if declared else "was not finished, and its header counts no frames"
+    )
+    return Clip(
+        path,
+        count,
+        shape,
+        Metadata(dtype),
+        partial(_reader, Mapped(path, dtype, _HEADER.size, (count, *shape)), -1 if colours == "BGR" else 1),
+        windowed=True,
+        bayer=colours if len(shape) == 2 else None,
+        may_be_grey=True,
+        warning=None if count == declared else f"the capture {cause}; reading the {count} that are whole",
+    )
+
+
+def _reader(frames: Mapped, channel_step: int) -> Reader:
+    return lambda index, rows, cols: frames[index, rows, cols][..., ::channel_step]
