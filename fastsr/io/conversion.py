@@ -32,7 +32,7 @@ class Written:
     missing : int
         The pixels in which some channel was NaN and was stored as 0. Float files keep NaN.
     gain : float
-        The factor on the values: 1, unless 8 bits were asked of a 16-bit input or the reverse, or a DNG gains depth.
+        The factor on the values: 1, unless 8 bits were asked of a 16-bit input or the reverse.
     developed : bool
         Whether raw counts were turned into sRGB (linear sRGB, in a float file), or HDR values into sRGB.
     dropped : tuple of str
@@ -73,20 +73,19 @@ class Converter:
 
     def __init__(self, path: Path, metadata: Metadata, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
         """Prepare for images of `shape` that go to `path` as `dtype`."""
-        self.path, self.dtype, self.gain = path, dtype, 1.0
+        self.path, self.dtype, self._gain = path, dtype, 1.0
         self._format, self._colour = format_of(path, writing=True), shape[2:] == (3,)
         self._raw = metadata.raw if self._colour else None
         self._balance = metadata.white_balance if self._colour and not self._raw else None
         self._source = None if metadata.dtype is None else np.dtype(metadata.dtype)
-        self._white: float | None = None
         viewed = "colour profile" in self._format.keeps or self._format.writer == "pictures"
         hdr = metadata.signal and metadata.signal.hdr and viewed and dtype.kind != "f" and shape[2:] in ((), (3,))
         self._hdr = metadata.signal if hdr and self._source is not None and self._source.kind == "u" else None
-        if self._format.name == "DNG" and self._raw:  # a whole factor keeps the levels exact
-            self.gain = np.iinfo(dtype).max // self._raw.white_level
-            self._raw, self._white = None, self._raw.white_level
+        self._sensor = self._raw if self._format.name == "DNG" else None
+        if self._sensor:
+            self._raw = None  # it stays undeveloped
         elif not (self._raw or self._hdr) and self._source and {self._source.name, dtype.name} == set(_DISPLAY_TYPES):
-            self.gain = np.iinfo(dtype).max / np.iinfo(self._source).max
+            self._gain = np.iinfo(dtype).max / np.iinfo(self._source).max
         self._clipped = self._missing = 0
         self._low, self._high, self._fractional = np.inf, -np.inf, False
 
@@ -115,8 +114,11 @@ class Converter:
         elif self._hdr and self._source:
             values = self._hdr.develop(np.atleast_3d(values) / np.iinfo(self._source).max).reshape(values.shape)
             values *= limits.max
+        elif self._sensor:
+            black, white = np.array(self._sensor.black_level, np.float32), self._sensor.white_level
+            values = ((values - black) / (white - black)).clip(0, 1) * limits.max
         else:
-            values = (values if self._white is None else np.minimum(values, self._white)) * self.gain
+            values *= self._gain
         unknown = np.isnan(values)
         self._missing += _count_pixels(unknown)
         values[unknown] = 0
@@ -133,7 +135,11 @@ class Converter:
     def finish(self, placement: Placement) -> Written:
         """Return the account, or refuse values that are in other units than the type's."""
         own_range = (
-            self._raw or self._hdr or self.gain != 1 or (self._source is not None and self._source == self.dtype)
+            self._raw
+            or self._hdr
+            or self._sensor
+            or self._gain != 1
+            or (self._source is not None and self._source == self.dtype)
         )
         if self.dtype.kind != "f" and not own_range:
             limits = np.iinfo(self.dtype)
@@ -145,7 +151,7 @@ class Converter:
                     "write float32 to a .tif, or scale them first"
                 )
         developed, dropped = bool(self._raw or self._hdr), self._dropped(placement)
-        return Written(self.path, self.dtype, self._clipped, self._missing, self.gain, developed, dropped)
+        return Written(self.path, self.dtype, self._clipped, self._missing, self._gain, developed, dropped)
 
     def _dropped(self, placement: Placement) -> tuple[str, ...]:
         metadata, signal, video = placement.metadata, placement.metadata.signal, self._format.writer == "video_encoder"

@@ -45,13 +45,13 @@ def pixel_size(tags: Image.Exif) -> Pair | None:
     return None
 
 
-def portable(tags: Image.Exif, *, location: bool) -> dict[str, Any]:
+def portable(tags: Image.Exif, orientation: int | None, *, location: bool) -> dict[str, Any]:
     """Return, as fields of `Metadata`, the tags that stay true of an upright result and what is left behind."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # a damaged tag is left out
         details = {code: value for code, value in tags.get_ifd(IFD.Exif).items() if code not in _STALE}
         place = tags.get_ifd(IFD.GPSInfo)
         shot = {code: tags[code] for code in (_OF_THE_SHOT | _CAPTIONS) & tags.keys()}
-    if tags.get(Base.Orientation) in (5, 6, 7, 8) and all(code in details for code in _FOCAL_PLANE):
+    if orientation in (5, 6, 7, 8) and all(code in details for code in _FOCAL_PLANE):
         details.update(zip(_FOCAL_PLANE, [details[code] for code in _FOCAL_PLANE[::-1]], strict=True))
     # Pillow reads text as Latin-1 and writes it as ASCII, which would ruin a "©".
     shot = {code: value.encode("latin-1") if isinstance(value, str) else value for code, value in shot.items()}
@@ -94,8 +94,8 @@ def updated(placement: Placement, shape: tuple[int, ...]) -> Image.Exif:
         details = tags.setdefault(IFD.Exif, {})
         details[Base.ExifImageHeight], details[Base.ExifImageWidth] = shape[:2]
         for code, scale in zip(_FOCAL_PLANE, placement.scale, strict=True):
-            if code in details:
-                details[code] = details[code] * scale
+            with suppress(KeyError, *_MISTYPED):
+                details[code] = float(details[code]) * scale
         tags[Base.Orientation] = 1
     tags[Base.Software] = MARKER
     return tags

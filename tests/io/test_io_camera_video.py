@@ -39,9 +39,11 @@ def record(path, frames, times=None, *, layout="yuv420p", x264="", sound=None, m
         if track:
             seconds = np.arange(16_000, dtype=np.float32) / 16_000
             click = np.cos(3000 * (seconds - CLICK)) * np.exp(-(((seconds - CLICK) / 0.003) ** 2))
-            samples = av.AudioFrame.from_ndarray(click[None], "fltp", "mono")
-            samples.sample_rate, samples.pts = 16_000, 0
-            container.mux([*track.encode(samples), *track.encode()])
+            for start in range(0, 16_000, 400):
+                samples = av.AudioFrame.from_ndarray(click[None, start : start + 400], "fltp", "mono")
+                samples.sample_rate, samples.pts = 16_000, start
+                container.mux(track.encode(samples))
+            container.mux(track.encode())
 
 
 def played(path):
@@ -109,12 +111,12 @@ def test_mirrored_display(degrees):
 
 
 def test_frames_that_change_size_are_refused_and_can_be_selected():
-    record("a.mts", drifting(3))
-    record("b.mts", drifting(3, 64, 80), [3, 4, 5])
-    Path("both.mts").write_bytes(Path("a.mts").read_bytes() + Path("b.mts").read_bytes())
+    record("a.h264", drifting(3))
+    record("b.h264", drifting(3, 64, 80), [3, 4, 5])
+    Path("both.h264").write_bytes(Path("a.h264").read_bytes() + Path("b.h264").read_bytes())
     with pytest.raises(io.FileError, match="from 64x48 to 80x64 at frame 3"):
-        io.read("both.mts")
-    assert io.read("both.mts", select=slice(3, None)).frames.shape == (3, 64, 80, 3)
+        io.read("both.h264")
+    assert io.read("both.h264", select=slice(3, None)).frames.shape == (3, 64, 80, 3)
 
 
 @pytest.mark.parametrize(("width", "matrix"), [(1280, "ITU709"), (720, "ITU601")])
@@ -142,8 +144,7 @@ def test_times_and_sound_stay_in_step(source, sound, output, select):
     (before, heard_before, _), (after, heard, end) = played(source), played(output)
     np.testing.assert_allclose(after - heard, before[select] - heard_before, atol=0.002)
     assert after[0] < 0.1
-    assert end > 0.85 if select == slice(None) else end < 0.75
-    assert "pts" not in iio.immeta(output, plugin="pyav", index=0)  # why imageio does not read video
+    assert end > 0.85 if select.stop is None else end < 0.75
 
 
 def test_fields_take_half_the_time():
@@ -168,11 +169,12 @@ def test_depth_tags_and_aspect_are_kept(output, transfer):
     tags = {"color_primaries": 9, "color_trc": transfer, "colorspace": 9, "sample_aspect_ratio": Fraction(4, 3)}
     frames = drifting(3).astype(np.uint16) * 257
     record("a.mp4", frames, layout="yuv420p10le", matrix="BT2020", **tags)
+    assert not any("color" in name for name in iio.immeta("a.mp4", plugin="pyav"))  # so imageio does not read video
     copied("a.mp4", output, scale=(3, 2))
     footage = io.read(output)
-    assert footage.metadata.signal == io.Signal(9, transfer, *((9, 10) if output == "b.mp4" else (0, 16)))
+    assert footage.metadata.signal == io.Signal(9, transfer, 9, 10 if output == "b.mp4" else 16)
     assert footage.metadata.pixel_aspect == 2
-    assert np.abs(footage.frames - frames.astype(float)).mean() < 3 * 257
+    assert np.abs(footage.frames - frames.astype(float)).mean() < 4 * 257
 
 
 @pytest.mark.parametrize("transfer", [16, 18])

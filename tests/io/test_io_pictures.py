@@ -97,10 +97,12 @@ def test_other_formats_go_out_and_in(suffix, channels):
     assert np.abs(footage.frames[0] - image.astype(float)).mean() <= (2 if suffix[-2:] in ("if", "ic") else 0)
 
 
-@pytest.mark.parametrize("suffix", ["pcx", "sgi", "npz", "lsm"])
+@pytest.mark.parametrize("suffix", ["pcx", "sgi", "npz", "ptif"])
 def test_whatever_imageio_knows_is_read(suffix, colour, assert_reads):
     for number in range(2):
-        iio.imwrite(f"{number}.{suffix}", colour[number], **({"extension": ".tif"} if suffix == "lsm" else {}))
+        iio.imwrite(
+            f"{number}.{suffix}", colour[number], plugin={"npz": "NPZ", "ptif": "tifffile"}.get(suffix, "pillow")
+        )
     assert_reads(".", colour[:2])
 
 

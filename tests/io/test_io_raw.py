@@ -171,7 +171,7 @@ def test_a_linear_dng_develops_like_its_input(calibrated):
     metadata = io.read("shot.dng").metadata
     metadata = metadata if calibrated else replace(metadata, raw=replace(metadata.raw, dng_tags=()))
     written = io.write("out.dng", np.tile(COUNTS, (3, 1, 1)), metadata=metadata)
-    assert (written.developed, written.gain, written.clipped, written.dropped) == (False, 4, 0, ())
+    assert (written.developed, written.gain, written.clipped, written.dropped) == (False, 1, 0, ())
     np.testing.assert_allclose(develop("out.dng")[100, 8::16], develop("shot.dng")[24, 8::16], atol=0.003)
     with tifffile.TiffFile("out.dng") as file:
         assert (file.pages[0].photometric.name, file.pages[0].tags["Model"].value) == ("LINEAR_RAW", "Drawn 1")
@@ -185,7 +185,7 @@ def test_the_command_exposes_as_told_and_knows_the_white_level(monkeypatch, caps
     monkeypatch.setattr(fastsr, "super_resolve", lambda *given, **more: restore(*given, **(seen.update(more) or more)))
     save_dng("shot.dng", counts=counts_of(SCENE / 4))
     for stops in (-1, 1):
-        assert main(["shot.dng", "-o", f"{stops}.png", f"--exposure={stops}"]) == 0
+        assert main(["shot.dng", f"-o{stops}.png", f"--exposure={stops}"]) == 0
         linear = ((io.read(f"{stops}.png").frames[0, 48, 80] / 65535 + 0.055) / 1.055) ** 2.4
         np.testing.assert_allclose(linear, 0.18 / 4 * 2**stops, rtol=0.03)
     assert "at +1.0 stops" in capsys.readouterr().out

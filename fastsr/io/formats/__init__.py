@@ -66,10 +66,13 @@ BY_SUFFIX = {suffix: entry for entry in FORMATS for suffix in entry.suffixes.spl
 def plugin_for(path: Path) -> str | None:
     """Return the first installed plugin of imageio for a path's extension."""
     from imageio.config import known_extensions, known_plugins
+    from PIL import Image
 
+    if Image.registered_extensions().get(path.suffix.lower()) in Image.OPEN:
+        return "pillow"
     names = [name for kind in known_extensions.get(path.suffix.lower(), ()) for name in kind.priority]
-    # Pillow and tifffile are always there, and FreeImage's plugins load without the library that they need.
-    for name in sorted(names, key=lambda name: (name not in ("pillow", "tifffile"), name.endswith("-FI"))):
+    # FreeImage's plugins go last, since they load without the library that they need.
+    for name in sorted(names, key=lambda name: name.endswith("-FI")):
         with suppress(ImportError):
             if name not in _BARRED_PLUGINS and known_plugins[name].plugin_class:
                 return name

@@ -21,6 +21,7 @@ _MAP_HEADER = struct.Struct(">10I4dI")
 _COLOUR_MATRIX, _CAMERA = 50721, 50708
 # The camera's name, and its colour and forward matrices, calibrations, analog balance and illuminants.
 _CALIBRATION = {_CAMERA, 50721, 50722, 50723, 50724, 50727, 50778, 50779, 50931, 50932, 50964, 50965}
+_TEXT = tifffile.DATATYPE.ASCII
 _D65 = 21
 _STRIP_ROWS = 64
 
@@ -53,17 +54,12 @@ def directions(path: Path) -> Directions:
             crop = slice(top, top + height), slice(left, left + width)
         lists = [_opcodes(path, tags.valueof(code, b"")) for code in (51009, 51022)]
         mosaic, colour = (tuple(body for kind, body in each if kind == _GAIN_MAP) for each in lists)
-        calibration = tuple(tag.astuple() for tag in first.tags if tag.code in _CALIBRATION)
-        return Directions(mosaic, colour, len(mosaic + colour) < sum(map(len, lists)), crop, _little(calibration, file))
-
-
-def _little(tags: tuple[tuple[Any, ...], ...], file: tifffile.TiffFile) -> tuple[tuple[Any, ...], ...]:
-    """Return tags whose bytes are in a file's order with them in little-endian order."""
-    types = (np.dtype(file.byteorder + tifffile.TIFF.DATA_FORMATS[tag[1]][-1].replace("s", "B")) for tag in tags)
-    return tuple(
-        (code, int(kind), count, np.frombuffer(value, stored).astype(stored.newbyteorder("<")).tobytes())
-        for (code, kind, count, value, _), stored in zip(tags, types, strict=True)
-    )
+        calibration = tuple(
+            (tag.code, int(tag.dtype), tag.count, tag.astuple()[3] if tag.dtype == _TEXT else tag.value)
+            for tag in first.tags
+            if tag.code in _CALIBRATION
+        )
+        return Directions(mosaic, colour, len(mosaic + colour) < sum(map(len, lists)), crop, calibration)
 
 
 def _pair(value: Any) -> list[int]:
@@ -111,8 +107,8 @@ def _fractions(values: Any) -> list[int]:
 
 
 def save(path: Path, image: Converted, placement: Placement) -> None:
-    """Write the camera's own RGB, with all that a raw developer needs to know of it."""
-    raw, gain = placement.metadata.raw, image.converter.gain
+    """Write the camera's own RGB from black to white, with all that a raw developer needs to know of it."""
+    raw = placement.metadata.raw
     assert raw is not None
     neutral = 1 / np.array(raw.white_balance)
     tags = {tag[0]: tag for tag in [(_CAMERA, "s", 0, exif.camera(placement.metadata) or MARKER), *raw.dng_tags]}
@@ -122,9 +118,7 @@ def save(path: Path, image: Converted, placement: Placement) -> None:
     levels = [
         (50706, "B", 4, (1, 4, 0, 0)),  # DNGVersion
         (50707, "B", 4, (1, 1, 0, 0)),  # DNGBackwardVersion
-        (50713, "H", 2, (1, 1)),  # BlackLevelRepeatDim
-        (50714, "I", 3, [round(level * gain) for level in raw.black_level]),
-        (50717, "I", 3, [round(raw.white_level * gain)] * 3),
+        (50717, "H", 3, (65535,) * 3),  # WhiteLevel
         (50728, "2I", 3, _fractions(neutral)),  # AsShotNeutral
         (50730, "2i", 1, _fractions(np.log2(raw.exposure))),  # BaselineExposure
     ]

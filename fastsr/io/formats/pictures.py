@@ -46,6 +46,9 @@ class _Picture(PillowPlugin):
     def header(self) -> Any:
         return self._image
 
+    def metadata(self, index: int | None = None, exclude_applied: bool = True) -> dict[str, Any]:
+        return {}  # it is called for each frame, which a damaged tag must not spoil
+
 
 @contextmanager
 def _open(path: Path) -> Iterator[_Picture]:
@@ -76,7 +79,8 @@ def describe(path: Path, request: Request) -> Clip:
         grey, alpha = stored.startswith(("1", "L", "I", "F")), image.has_transparency_data
         signal = _signal(path, image)
         dtype, decode = _deep_decoder(path, image, signal) or _plain_decoder(file, grey=grey, alpha=alpha)
-        carried = exif.portable(tags, location=request.location)
+        turn = image.info.get("original_orientation") or tags.get(ExifTags.Base.Orientation)  # HEIC comes upright
+        carried = exif.portable(tags, turn, location=request.location)
         if image.format == "MPO" or image.info.get("aux") or image.info.get("depth_images"):
             carried["left_behind"] += ("depth and HDR gain maps",)
         if image.info.get("xmp"):
@@ -196,7 +200,7 @@ def save(path: Path, image: Converted, placement: Placement) -> None:
     name, pixels = format_of(path, writing=True).name, image[:, :]
     density = placement.density(MICROMETRES_PER_INCH)
     options = _OPTIONS.get(name, {}) | {"icc_profile": placement.profile(image.shape)}
-    options["exif"] = exif.updated(placement, image.shape).tobytes()
+    options["exif"] = exif.updated(placement, image.shape)
     if density and max(density) < (2**16 if name == "JPEG" else 2**25):  # what their headers hold
         options["dpi"] = density
     elif name == "BMP":

@@ -85,7 +85,7 @@ def describe(path: Path, request: Request) -> Clip:
             sample = np.dstack([turned[row:height:step, col:width:step] for row, col in sites])
             colour = _colour(raw, sensor, directions, sample)
         tags = exif.of_tiff(path) or _exposure_tags(raw)
-    carried = exif.portable(tags, location=request.location)
+    carried = exif.portable(tags, orientation, location=request.location)
     carried["left_behind"] += ("lens corrections",) * directions.other_opcodes
     return Clip(
         path,

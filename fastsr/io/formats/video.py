@@ -1,4 +1,4 @@
-"""Reading video through PyAV, since imageio's plugin gives no timestamps or colour tags, and seeks by guessing."""
+"""Reading video through PyAV, since imageio's plugin gives no colour tags or sound, and seeks by the frame rate."""
 
 import bisect
 import weakref
@@ -36,6 +36,7 @@ _ORIENTATIONS = {
     (0, -1, -1, 0): 7,
     (0, -1, 1, 0): 8,
 }
+_FIELD_ORDERS = {2: "top", 3: "bottom", 4: "top", 5: "bottom"}  # FFmpeg's TT, BB, TB and BT, as it writes them
 _HDR_DATA = ("MASTERING_DISPLAY_METADATA", "DYNAMIC_HDR_PLUS", "DOVI_METADATA")
 # FFmpeg goes by content, not by name, and some of its formats are playlists that open other files.
 _CONTAINERS = "asf,avi,dv,flv,h264,hevc,m4v,matroska,mov,mpeg,mpegts,mpegvideo,mxf,ogg,yuv4mpegpipe"
@@ -104,7 +105,7 @@ def describe(path: Path, request: Request) -> Clip:
             bayer=name[6:10].upper() if name.startswith("bayer") else None,
             may_be_grey=True,
             marked=MARKER in (container.metadata.get("comment"), container.metadata.get("COMMENT")),
-            fields=_first_field(first),
+            fields=_first_field(stream, first),
         )
 
 
@@ -119,10 +120,10 @@ def _orientation(frame: Any) -> int:
     return _ORIENTATIONS.get(tuple(np.sign(turn) * (abs(turn) > abs(turn).max() / 2)), 1)
 
 
-def _first_field(frame: Any) -> str | None:
-    """Return which field of an interlaced frame comes first. PyAV shows that flag only to filters."""
-    if not frame.interlaced_frame:
-        return None
+def _first_field(stream: Any, frame: Any) -> str | None:
+    """Return which field comes first, by the stream or else by a frame's flag, which PyAV shows only to filters."""
+    if (stated := _FIELD_ORDERS.get(stream.codec_context.field_order)) or not frame.interlaced_frame:
+        return stated
     graph = av.filter.Graph()
     source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
     graph.link_nodes(source, graph.add("select", "eq(interlace_type,TOPFIRST)"), graph.add("buffersink")).configure()

@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import re
+import struct
 from collections.abc import Iterator
 from contextlib import ExitStack
 from fractions import Fraction
@@ -28,6 +30,7 @@ _LOSSY = {
     1: ("libx264", {"crf": "15", "preset": "fast", "rc-lookahead": "5"}),
     2: ("libx265", {"crf": "15", "preset": "fast", "x265-params": "rc-lookahead=5:log-level=none"}),
 }
+_PLACEHOLDER = "placeholder"  # as a name, it takes as many bytes as a display size
 _SWS_MATRIX = {1: 1, 4: 4, 5: 5, 6: 5, 7: 7, 9: 9}  # what the converter calls each code of ITU-T H.273 that it knows
 
 
@@ -37,11 +40,15 @@ def save(path: Path, images: Iterator[Array], placement: Placement) -> None:
     recording, reformatter = metadata.recording, VideoReformatter()
     rate = Fraction(metadata.frame_rate or DEFAULT_RATE).limit_denominator(1001)
     tick, known = (recording.tick, recording.times) if recording and recording.times else (1 / rate, (0,))
-    with av.open(f"file:{path}", "w") as container, ExitStack() as stack:
+    stretched = lossless and placement.aspect != 1
+    options = {"write_crc32": "0"} if stretched else {}
+    with av.open(f"file:{path}", "w", container_options=options) as container, ExitStack() as stack:
         container.metadata.update(dict(recording.tags if recording else ()), comment=MARKER)
         stream, sound, origin = _add_stream(container, first, placement, rate, lossless=lossless), None, known[0]
         codec = stream.codec_context
         codec.time_base = stream.time_base = tick
+        if stretched:
+            stream.metadata["title"] = _PLACEHOLDER
         if recording and recording.has_sound:
             sound = Sound(stack.enter_context(open_container(recording.path)), container, recording, lossless=lossless)
             origin = round(sound.origin / tick)
@@ -69,6 +76,20 @@ def save(path: Path, images: Iterator[Array], placement: Placement) -> None:
         put(stream.encode())
         if sound and recording:
             sound.finish(math.inf if recording.to_end and end + origin >= known[-1] else end * tick)
+    if stretched:
+        _set_display_aspect(path, placement.aspect * Fraction(first.shape[1], first.shape[0]))
+
+
+def _set_display_aspect(path: Path, aspect: Fraction) -> None:
+    """Put Matroska's DisplayWidth and DisplayHeight, which PyAV cannot set, in the room of the track's name."""
+    size = struct.pack(">3sI3sI", b"\x54\xb0\x84", aspect.numerator, b"\x54\xba\x84", aspect.denominator)
+    # The name; the Video element with its length; and within that a DisplayUnit, which goes from unknown to a ratio.
+    layout = rb"(?s)\x53\x6e\x8b%b(.*?\xe0)([\x80-\xf0])(\xb0[\x81-\x83].*?\x54\xb2\x81)\x04" % _PLACEHOLDER.encode()
+    with path.open("r+b") as file:
+        found = re.search(layout, file.read(2**16))
+        assert found, "FFmpeg lays a Matroska track out in an unknown way"
+        file.seek(found.start())
+        file.write(found[1] + bytes([found[2][0] + len(size)]) + found[3] + b"\3" + size)
 
 
 def _add_stream(container: Any, pixels: Array, placement: Placement, rate: Fraction, *, lossless: bool) -> Any:
