@@ -27,6 +27,7 @@ from fastsr.request import Request
 from fastsr.result import Result, assemble
 from fastsr.solvers import Solver
 from fastsr.tiling.delivery import MEMORY, Callback, memory_for_views
+from fastsr.tiling.extent import with_extent
 from fastsr.tiling.run import solve_tiles
 
 
@@ -38,9 +39,15 @@ def super_resolve(
     motion: Motion | str = "auto",
     registration: Blocks | str | None = None,
     roi: Sequence[int] | None = None,
+    extent: str = "reference",
     sharpest: float | None = None,
     masks: Any = None,
+    inpaint: bool = True,
     bayer: str | None = None,
+    dark: Any = None,
+    flat: Any = None,
+    pointing: Any = None,
+    exposure_times: ArrayLike | None = None,
     lighting: Lighting | bool = True,
     psf: PSFLike | None = None,
     noise: Noise | float | Sequence[float] | None = None,
@@ -53,6 +60,7 @@ def super_resolve(
     uncertainty: bool = False,
     samples: int = 0,
     return_weights: bool = False,
+    weight_map: bool = False,
     dtype: DTypeLike = np.float32,
     out: Any = None,
     callback: Callback | None = None,
@@ -83,13 +91,26 @@ def super_resolve(
         By default direct, and from landmarks for frames on which that fails.
     roi : (top, left, rows, cols), optional
         A region of the reference frame to follow through the sequence and restore alone.
+    extent : {"reference", "union"}
+        Whether the image covers the reference frame, or every frame with NaN where none reaches.
+        ``result.grid.box`` says where it then lies on the reference.
     sharpest : int or float, optional
         Use only this many of the sharpest frames or, if it is below 1, this share of them.
     masks : (K, h, w) or (h, w) array, optional
         Booleans, where True is usable, or weights. NaN, infinities, no-data fills and the sensor's bad pixels
         are always masked.
+    inpaint : bool
+        Whether what is masked in every frame is filled in from around it, or is NaN. In a union it is always NaN.
     bayer : {"RGGB", "BGGR", "GRBG", "GBRG"}, optional
         The frames are a mosaic, and the image is RGB.
+    dark, flat : array, optional
+        One frame or a stack of each. Frames become ``(frame - dark) / flat``, with the flat scaled to a mean of 1 in
+        each colour. The flat must be without its own bias or black level.
+    pointing : (K, 3, 3) array, Motion, or that of `fastsr.io.keywords_for`, optional
+        Where the frames should lie, on any one plane. Registration starts there, and stays where the pixels prove
+        no better.
+    exposure_times : (K,) array, optional
+        Their ratios are the first gains.
     lighting : bool or Lighting
         Whether to estimate each frame's gain, offset and shading, or the ones to use.
     psf : float, array_like, `fastsr.psf.PSF`, or one for each frame, optional
@@ -116,10 +137,13 @@ def super_resolve(
         How many samples of the posterior to put in ``result.samples``. They are the same in every run.
     return_weights : bool
         Whether to fill ``result.weights``.
+    weight_map : bool
+        Whether to fill ``result.weight_map``.
     dtype : float32 or float64
-    out : array-like, optional
+    out : array-like or callable, optional
         Where to write the image: anything of its shape that takes ``out[rows, cols] = tile``. A run into a store of
-        `fastsr.io.create` resumes from its finished tiles.
+        `fastsr.io.create` resumes from its finished tiles. For a union, give a function that takes the grid and
+        returns the array, since ``grid.image_shape`` is only known then.
     callback : callable, optional
         Called with a `State` after each step. If it returns True or raises StopIteration, the image so far is
         returned. If the image needs tiles it is called after each tile instead, and stopping raises `Cancelled`.
@@ -158,8 +182,10 @@ def super_resolve(
         burst, request, delivery = prepare(frames, scale, keywords)
         call = delivery.executor.call  # here, or on a cluster
         alignment = call(align, burst, request)
+        request = alignment.settle(request)
         measurement = call(measure, burst, alignment, request)
-        plan = call(choose, burst, measurement, request)
+        plan = with_extent(burst, call(choose, burst, measurement, request), request.extent)
+        delivery = delivery.with_room(burst, plan.grid, keywords)
         outcome = solve_tiles(burst, plan, delivery)
     return assemble(burst, plan, delivery, outcome)
 
@@ -177,6 +203,10 @@ def register(
     roi: Sequence[int] | None = None,
     masks: Any = None,
     bayer: str | None = None,
+    dark: Any = None,
+    flat: Any = None,
+    pointing: Any = None,
+    exposure_times: ArrayLike | None = None,
     refine: bool = True,
     workers: int | None = None,
 ) -> Motion:
@@ -184,7 +214,7 @@ def register(
 
     Parameters
     ----------
-    frames, motion, reference, registration, roi, masks, bayer, workers
+    frames, motion, reference, registration, roi, masks, bayer, dark, flat, pointing, exposure_times, workers
         As for `super_resolve`.
     refine : bool
         Whether to refine the motion against a reconstruction of some patches, which removes the errors that aliasing
@@ -206,11 +236,13 @@ def register(
     keywords = {**DEFAULTS, **locals()}
     with parallel.using(workers):
         expect_temporaries(MEMORY)
-        burst = Burst.of(frames, masks, bayer)
+        burst = Burst.of(frames, masks, bayer).calibrated(dark, flat).described(pointing, exposure_times)
         burst = burst.without(defects) if (defects := find_defects(burst)) else burst
         request = Request.of(burst, 2 if burst.count < 10 else 3, keywords, memory_for_views(MEMORY))
         alignment = align(burst, request)
-        return measure(burst, alignment, request).camera.motion if refine or request.blocks else alignment.motion
+        if not (refine or request.blocks):
+            return alignment.motion
+        return measure(burst, alignment, alignment.settle(request)).camera.motion
 
 
 def warm_up(dtype: DTypeLike = np.float32) -> None:

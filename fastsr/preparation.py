@@ -19,9 +19,13 @@ def prepare(frames: Any, scale: Scale, keywords: Mapping[str, Any]) -> tuple[Bur
     """Turn the arguments of `fastsr.super_resolve` into the frames, the problem, and where its answer goes."""
     memory = memory_for_views(keywords["memory"])
     burst = Burst.of(frames, keywords["masks"], keywords["bayer"], keywords["dtype"]).on(keywords["device"])
+    burst = burst.calibrated(keywords["dark"], keywords["flat"])
+    burst = burst.described(keywords["pointing"], keywords["exposure_times"])
     request = Request.of(burst, scale, keywords, memory)
     _check_device(burst, request, posterior=bool(keywords["uncertainty"] or keywords["samples"]))
-    delivery = Delivery.of(burst, request.grid, keywords)
+    delivery = Delivery.of(keywords)
+    if request.extent == "reference" and (burst.shapes == burst.shape).all():  # else the shape is still open
+        delivery = delivery.with_room(burst, request.grid, keywords)
     expect_temporaries(delivery.memory / 10)
     if defects := delivery.executor.call(find_defects, burst):
         burst = burst.without(defects)

@@ -18,6 +18,7 @@ from fastsr.model.noise import Noise
 from fastsr.psf import PSF, per_frame
 
 MODELS = ("auto", *GENERATORS, "dense")
+EXTENTS = ("reference", "union")
 TUNINGS = ("holdout", "evidence", "variational")
 MOST_SCALE = 64
 
@@ -53,6 +54,10 @@ class Request:
     marginalize: bool | float
     memory: float
     """The bytes that views of the frames may take."""
+    extent: str = "reference"
+    """What the output covers in the end. All is measured on `grid`, which is within the reference."""
+    correction: str | None = None
+    """The model by which a given motion may still be corrected, if it came from the frames' coordinates."""
 
     @classmethod
     def of(cls, burst: Burst, scale: Scale, keywords: Mapping[str, Any], memory: float) -> "Request":
@@ -77,6 +82,7 @@ class Request:
             tuning=_one_of(TUNINGS, keywords["tuning"], "tuning"),
             marginalize=_marginalize(keywords["marginalize"]),
             memory=memory,
+            extent=_extent(burst, keywords),
         )
 
     @property
@@ -110,6 +116,15 @@ def _box(burst: Burst, roi: Sequence[int]) -> Box:
             f"roi {tuple(roi)} must be at least 8 pixels a side and lie within frames of shape {burst.shape}"
         )
     return box
+
+
+def _extent(burst: Burst, keywords: Mapping[str, Any]) -> str:
+    extent = _one_of(EXTENTS, keywords["extent"], "extent")
+    if extent == "union" and keywords["roi"] is not None:
+        raise ValueError('extent="union" covers every frame, so it does not go with an roi')
+    if (extent == "union" or (burst.shapes != burst.shape).any()) and not isinstance(keywords["x0"], str | None):
+        raise ValueError("x0 cannot be an image when the output's shape is only known after registration")
+    return extent
 
 
 def _reference(burst: Burst, reference: Any) -> int | str:

@@ -53,6 +53,8 @@ class Result:
         that were not used.
     weights : (K, h, w) ndarray or None
         With ``return_weights=True``, the weight of each sample. A typical one has 1.
+    weight_map : (H, W) ndarray or None
+        With ``weight_map=True``, how many usual frames count at each pixel, by their masks, noise and gains.
     costs : ndarray
         The cost after each step, in the squared units of the frames. In a tiled run it is the sum over the tiles with
         their halos. New robust weights make a new cost, so it can jump between rounds.
@@ -62,7 +64,7 @@ class Result:
         The decibels by which frames that were held out are predicted better by a reconstruction from the others than
         by interpolating one frame. Near zero, the other frames added nothing. None if there is only one frame.
     grid : fastsr.core.grid.Grid
-        The shapes of the frames and the output, and ``grid.scale``.
+        The shapes of the frames and the output, ``grid.scale``, and the ``grid.box`` of the reference that is covered.
     tiles : int
         How many tiles the image was solved in.
     """
@@ -78,6 +80,7 @@ class Result:
     defects: Defects
     trust: Array
     weights: Array | None
+    weight_map: Array | None
     costs: Array
     status: Literal["converged", "maxiter", "stopped"]
     holdout_gain: float | None
@@ -165,6 +168,7 @@ def assemble(burst: Burst, plan: Plan, delivery: Delivery, outcome: Outcome) -> 
         defects=burst.stack.defects,
         trust=outcome.trust,
         weights=outcome.weights,
+        weight_map=outcome.weight_map,
         costs=outcome.costs,
         status=outcome.status,
         holdout_gain=plan.holdout_gain,

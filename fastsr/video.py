@@ -21,6 +21,10 @@ from fastsr.result import Result
 _OF_ONE_IMAGE = {
     "reference",
     "sharpest",
+    "extent",
+    "pointing",
+    "exposure_times",
+    "weight_map",
     "x0",
     "uncertainty",
     "samples",

@@ -10,6 +10,7 @@ from fastsr.core.grid import transform
 from fastsr.estimation.exposures import relit_by, smeared_by, smears_of
 from fastsr.estimation.misfit import Misfit, misfit_of
 from fastsr.estimation.noise import ModelError, measure_noise
+from fastsr.estimation.repointing import repointed
 from fastsr.estimation.scene import Statistics, scene_for_priors
 from fastsr.estimation.warping import Warping, signs_of_warping
 from fastsr.losses import Robust
@@ -125,6 +126,8 @@ def _refined(seen: Comparisons, model: str | None, leverage: float, request: Req
     estimate = seen.estimate
     if model:
         estimate = replace(estimate, camera=refined_matrices(seen, model, leverage))
+    if request.correction and not isinstance(request.motion, str):
+        estimate = replace(estimate, camera=repointed(seen, request.motion, request.correction, leverage))
     if isinstance(request.motion, str) and estimate.camera.motion.dense:
         estimate = replace(estimate, camera=refined_flow(replace(seen, estimate=estimate), request.blocks))
     return estimate

@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastsr.core import parallel
-from fastsr.core.arrays import Array, Shape, choose, working_type
+from fastsr.core.arrays import MOST_RATIO, Array, Shape, choose, finite, working_type
 from fastsr.core.devices import module_for, module_of, to_module
 from fastsr.model.blur import Blur
+from fastsr.model.calibration import Calibration
 from fastsr.model.defects import Defects, find_fills
 from fastsr.model.levels import Levels, telling_sample
 from fastsr.model.lighting import Lighting
+from fastsr.model.pointing import Pointing
 from fastsr.model.sampler import enlarged
 from fastsr.model.stack import STRIP, Stack
 
@@ -59,6 +61,8 @@ class Burst:
     """That of the `Sample` which gave the levels."""
     device: str = "cpu"
     """Where windows come out."""
+    pointing: Pointing | None = None
+    exposure_times: Array | None = None
 
     @classmethod
     def of(cls, frames: Any, masks: Any = None, bayer: str | None = None, dtype: DTypeLike = np.float32) -> "Burst":
@@ -72,6 +76,21 @@ class Burst:
         stack = stack.without(Defects(fills=fills), valid)
         sample = telling_sample(stack) if fills else sample
         return cls(stack, Levels.of(sample), stack.full_weight(), mosaic, dtype, sample.density)
+
+    def calibrated(self, dark: Any, flat: Any) -> "Burst":
+        """Return the burst less a dark frame and over a flat field. Each may be a stack, or None."""
+        if dark is None and flat is None:
+            return self
+        stack = self.stack.calibrated(Calibration.of(dark, flat, self.stack.shape[1:], self.pitch))
+        return replace(self, stack=stack, levels=Levels.of(telling_sample(stack)))
+
+    def described(self, pointing: Any, exposure_times: Any) -> "Burst":
+        """Return the burst with what headers say of its frames. Either may be None."""
+        times = None if exposure_times is None else finite(exposure_times, "exposure_times")
+        if times is not None and not (times.shape == (self.count,) and times.min() * MOST_RATIO > times.max() > 0):
+            raise ValueError(f"exposure_times must be {self.count} positive numbers within a factor of a million")
+        placed = None if pointing is None else Pointing(pointing, self.count, self.shape)
+        return replace(self, pointing=placed, exposure_times=times)
 
     def without(self, defects: Defects) -> "Burst":
         """Return the burst in which defects are masked, and do not count for the levels."""
@@ -87,6 +106,11 @@ class Burst:
     def shape(self) -> Shape:
         """The rows and columns of a frame."""
         return self.stack.shape[1], self.stack.shape[2]
+
+    @property
+    def shapes(self) -> Array:
+        """The (K, 2) rows and columns of each frame without the padding that gives all one shape."""
+        return np.tile(self.shape, (self.count, 1)) if self.pointing is None else self.pointing.shapes
 
     @property
     def channels(self) -> int:
@@ -152,10 +176,11 @@ class Burst:
         self._each(read, len(frames), values.size * 2 if shape[0] * shape[1] > 50_000 else 0)
         weights = module.ones((len(frames), *shape), self.dtype) if masks else None
         for view, mask in masks.items() if weights is not None else ():
-            weights[view] = self._weights(mask)  # type: ignore[index]
+            weights[view] = self.weights_of(mask)  # type: ignore[index]
         return Views(values, weights)
 
-    def _weights(self, mask: Array) -> Array:
+    def weights_of(self, mask: Array) -> Array:
+        """Return the weights that a window of the masks stands for."""
         return mask if mask.dtype.kind == "b" else np.minimum(mask, _HEAVIEST * self.weight_unit) / self.weight_unit
 
     def output_shape(self, shape: Shape) -> tuple[int, ...]:

@@ -11,6 +11,7 @@ from fastsr.core.arrays import Array
 from fastsr.core.devices import module_of, on_device, to_module
 from fastsr.core.limits import excess
 from fastsr.model.blur import Blur
+from fastsr.model.calibration import Calibration
 from fastsr.model.defects import Defects
 
 STRIP = 1 << 22
@@ -96,11 +97,19 @@ class Stack:
             raise ValueError(f"masks must have shape {shape[:3]} or {shape[1:3]}, not {tuple(self.masks.shape)}")
         self.on_device = any(map(on_device, self._arrays()))
         self.defects, self.valid = Defects(), (-np.inf, np.inf)
+        self.calibration: Calibration | None = None
 
     def without(self, defects: Defects, valid: tuple[float, float]) -> "Stack":
         """Return the stack in which defects, and values outside an open range, are masked."""
+        return self._changed(defects=defects, valid=valid)
+
+    def calibrated(self, calibration: Calibration) -> "Stack":
+        """Return the stack whose windows are corrected by a dark frame and a flat field."""
+        return self._changed(calibration=calibration)
+
+    def _changed(self, **attributes: Any) -> "Stack":
         stack = object.__new__(Stack)
-        stack.__dict__ = self.__dict__ | {"defects": defects, "valid": valid}
+        stack.__dict__ = self.__dict__ | attributes
         return stack
 
     def _arrays(self) -> list[Any]:
@@ -138,6 +147,10 @@ class Stack:
         ) < high:
             valid = (values > np.float64(low)) & (values < np.float64(high))
             usable = valid if usable is None else usable & valid
+        if self.calibration is not None:  # only now, for it would disguise the values that stand for no data
+            values = self.calibration.applied(values, rows, columns)
+            if not (finite := np.isfinite(values)).all():
+                usable = finite if usable is None else usable & finite
         corner = rows.indices(self.shape[1])[0], columns.indices(self.shape[2])[0]
         if (sound := self.defects.sound(corner, values.shape[:2])) is not None:
             sound = to_module(sound[..., None], module)

@@ -9,14 +9,16 @@ from fastsr.core.grid import affine, corners
 from fastsr.model.burst import Burst, Views
 from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
-from fastsr.model.motion.models import anchored
+from fastsr.model.motion.models import anchored, nearest_in_frame
+from fastsr.registration.corrections import followed_by
 from fastsr.registration.dense import Thumbnails, register_dense
-from fastsr.registration.direct import register_parametric
+from fastsr.registration.direct import Registered, register_parametric
 from fastsr.registration.flow_choice import needed_spacing
 from fastsr.registration.flow_pairs import SMOOTH
 from fastsr.registration.flow_step import respaced
 from fastsr.registration.links import register_linked, with_the_majority, without_the_weak
 from fastsr.registration.photometry import anchored_lighting, fit_lighting, fit_shading
+from fastsr.registration.pointed import Pointed, near, pointed
 from fastsr.registration.pyramid import Pyramid
 from fastsr.registration.reference import BlankReferenceError, fault, first_usable
 from fastsr.registration.selection import clearest, select
@@ -41,6 +43,17 @@ class Alignment:
     """The reference, as a `Pyramid` takes it."""
     model_settled: bool = False
     """Whether patches would tell less of the model than the whole frames did: they are thinned, or mostly empty."""
+    pointed: bool = False
+    """Whether the motion is that of the frames' coordinates, with corrections."""
+    lighting_settled: bool = False
+    """Whether the frames are too faint for their gains to be measured, so that those of the exposure times stay."""
+
+    def settle(self, request: Request) -> Request:
+        """Return the request in which what the frames cannot improve on counts as given."""
+        if not self.pointed:
+            return request
+        lighting = request.lighting or (self.lighting if self.lighting_settled else None)
+        return replace(request, motion=self.motion, correction=str(request.motion), lighting=lighting)
 
 
 def align(burst: Burst, request: Request) -> Alignment:
@@ -48,17 +61,19 @@ def align(burst: Burst, request: Request) -> Alignment:
     frames, named = select(burst, request)
     pyramid, faults = _first_pyramid(burst, frames, named, request)
     frames = frames[~np.isin(frames, list(faults))]
-    if request.reference == "auto" and isinstance(request.motion, str) and request.grid.box.shape == burst.shape:
+    if _may_change_reference(pyramid, frames, request):
         method = request.registration if isinstance(request.registration, str) else None
-        pyramid, (motion, lighting, _) = with_the_majority(pyramid, frames, _matrix_model(request), method)
+        pyramid, found = with_the_majority(pyramid, frames, _matrix_model(request), method)
     else:
-        motion, lighting = _against_one_frame(pyramid, frames, request)
+        found = _against_one_frame(pyramid, frames, request)
+    placed = _by_coordinates(pyramid, frames, found, request)
+    motion, lighting, _ = placed or found
     motion = replace(motion, failures=dict(sorted((faults | motion.failures).items())))
     reference = None if request.reference == "mean" else pyramid.reference
     if not len(_registered(frames, motion)) or reference in motion.failures:
         raise ValueError("the motion leaves out the reference frame")
     if reference is None:
-        pyramid, motion, lighting = _against_the_mean(pyramid, frames, motion, lighting, request)
+        pyramid, motion, lighting = _against_the_mean(pyramid, frames, motion, lighting, request, bool(placed))
 
     frames = _registered(frames, motion)
     if request.blocks:
@@ -70,7 +85,26 @@ def align(burst: Burst, request: Request) -> Alignment:
         motion = register_dense(thumbnails, needed_spacing(thumbnails) or SMOOTH)
     shaded = request.lighting or _with_shading(pyramid, frames, motion, lighting, request)
     settled = burst.thinned or pyramid.sources is not None
-    return Alignment(frames, reference, motion, shaded, pyramid.references[0], settled)
+    faint = placed is not None and not placed.measured.any()
+    return Alignment(frames, reference, motion, shaded, pyramid.references[0], settled, bool(placed), faint)
+
+
+def _may_change_reference(pyramid: Pyramid, frames: Array, request: Request) -> bool:
+    """Return whether frames that have little of the first are a reason to leave it out. A mosaic's are not."""
+    burst, pointing = pyramid.burst, pyramid.burst.pointing
+    if request.reference != "auto" or not isinstance(request.motion, str) or request.grid.box.shape != burst.shape:
+        return False
+    assert pyramid.reference is not None
+    return not pointing or bool(not pyramid.sources and near(pointing, pyramid.reference, frames, burst.shape).all())
+
+
+def _by_coordinates(pyramid: Pyramid, frames: Array, found: Registered, request: Request) -> Pointed | None:
+    """Return the frames as their coordinates place them, unless a flow is asked for or a region was followed."""
+    if not pyramid.burst.pointing or not isinstance(request.motion, str) or request.motion == "dense" or request.blocks:
+        return None
+    if request.grid.box.shape != pyramid.burst.shape and not (found.motion.failures or pyramid.sources):
+        return None
+    return pointed(pyramid, frames, found, request.motion, everywhere=request.extent == "union")
 
 
 def _first_pyramid(burst: Burst, frames: Array, named: int | None, request: Request) -> tuple[Pyramid, dict[int, str]]:
@@ -99,32 +133,37 @@ def _matrix_model(request: Request) -> str:
     return "translation" if request.blocks else "auto" if request.motion == "dense" else str(request.motion)
 
 
-def _against_one_frame(pyramid: Pyramid, frames: Array, request: Request) -> tuple[Motion, Array]:
+def _against_one_frame(pyramid: Pyramid, frames: Array, request: Request) -> Registered:
     """Return the matrices to the pyramid's frame, and the (K, 2) gains and offsets."""
     burst, box = pyramid.burst, request.grid.box
     method = request.registration if isinstance(request.registration, str) else None
+    unjudged = np.ones(burst.count)
     assert pyramid.reference is not None
     if isinstance(request.motion, Motion):
         reached = request.motion.select(frames).apply(corners(burst.shape)) - box.corner
         if ((reached.max(axis=1) < 0) | (reached.min(axis=1) > box.shape)).any(axis=1).all():
             raise ValueError("the motion puts every frame outside the image")
-        return request.motion, _lighting_under(request.motion, pyramid, frames)
+        return Registered(request.motion, _lighting_under(request.motion, pyramid, frames), unjudged)
     if box.shape != burst.shape:
-        return track(burst, frames, pyramid.reference, box, _matrix_model(request), method)
+        return Registered(*track(burst, frames, pyramid.reference, box, _matrix_model(request), method), unjudged)
     if request.guess is None:
-        return register_linked(pyramid, frames, _matrix_model(request), method)[:2]
+        return register_linked(pyramid, frames, _matrix_model(request), method)
     new, matrices = frames[np.isin(frames, list(request.guess.failures))], request.guess.matrices.copy()
     found = register_parametric(pyramid, new, request.guess.model, method).motion
     matrices[new] = found.matrices[new]
     motion = replace(found, matrices=matrices)
-    return motion, _lighting_under(motion, pyramid, frames)
+    return Registered(motion, _lighting_under(motion, pyramid, frames), unjudged)
 
 
 def _against_the_mean(
-    pyramid: Pyramid, frames: Array, motion: Motion, lighting: Array, request: Request
+    pyramid: Pyramid, frames: Array, motion: Motion, lighting: Array, request: Request, placed: bool
 ) -> tuple[Pyramid, Motion, Array]:
     """Carry motion and lighting over from one frame to the mean of the frames."""
     used, shape, estimated = _registered(frames, motion), pyramid.burst.shape, isinstance(request.motion, str)
+    if placed:
+        # A shift keeps the grid's directions, which the mean of frames that are turned would not.
+        middle = nearest_in_frame(motion.matrices[used], "translation", shape).mean(axis=0)
+        motion, estimated = followed_by(motion, np.linalg.inv(middle)), False
     if estimated:
         motion = replace(motion, matrices=anchored(motion.matrices, used, motion.model, shape))
     lighting = anchored_lighting(lighting, used)

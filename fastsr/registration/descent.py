@@ -23,7 +23,7 @@ def descend(levels: list[Level], matrices: Array, model: str, shape: Shape) -> t
 
     Return the matrices, the lighting, the last normal equations and the matrices at which they were gathered.
     """
-    camera = np.tile((1.0, 0.0, 1.0, 1.0), (len(matrices), 1))
+    camera = np.column_stack([levels[0].lighting, np.maximum(levels[0].lighting[:, 0], 1), np.ones(len(matrices))])
     stages = [
         (levels[-1], up_to(model, "similarity")),
         *((level, up_to(model, "affine")) for level in levels[-2:0:-1]),

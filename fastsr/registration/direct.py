@@ -127,6 +127,8 @@ def register_parametric(
     scores = np.ones(burst.count)
     if not len(others):
         return Registered(Motion(matrices, model="translation" if model == "auto" else model), lighting, scores)
+    if start is None and burst.pointing and pyramid.reference is not None:
+        start = burst.pointing.motion(pyramid.reference, others).matrices
     parts = [
         _by_landmarks(pyramid, batch, richest)
         if method == "landmarks"

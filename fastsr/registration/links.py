@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastsr.core.arrays import Array, Shape
-from fastsr.core.grid import transform
+from fastsr.core.arrays import Array
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import GENERATORS, anchored
+from fastsr.model.pointing import overlaps
 from fastsr.registration.correlation import significance
 from fastsr.registration.direct import Registered, register_parametric
 from fastsr.registration.matches import SURE
@@ -94,7 +94,7 @@ def _against_the_clearest(pyramid: Pyramid, frames: Array, found: Registered, mo
     if reference in motion.failures:
         return None
     matrices = anchored(motion.matrices, np.array([reference]), motion.model, burst.shape)
-    outside = frames[_overlaps(matrices[frames], burst.shape) <= _LEAST_OVERLAP].tolist()
+    outside = frames[overlaps(matrices[frames], burst.shape) <= _LEAST_OVERLAP].tolist()
     failures = dict.fromkeys(outside, "it lies outside the reference") | motion.failures
     lighting = anchored_lighting(lighting, np.array([reference]))
     matrices[list(failures)], lighting[list(failures)] = np.eye(3), (1, 0)
@@ -108,7 +108,7 @@ def _through(
     burst = pyramid.burst
     step, relit, scores = register_parametric(Pyramid.of(burst, link, pyramid.memory), frames, model, "direct")
     frames, matrices = frames[scores[frames] >= _FOREIGN], motion.matrices[link] @ step.matrices
-    frames = frames[_overlaps(matrices[frames], burst.shape) > _LEAST_OVERLAP]
+    frames = frames[overlaps(matrices[frames], burst.shape) > _LEAST_OVERLAP]
     # A dissolve links two scenes, so each frame must still have something in common with the reference.
     related = [
         batch[significance(pyramid.levels(batch)[0], matrices[batch])[0] > _RELATED]
@@ -124,9 +124,3 @@ def _through(
         failures={frame: reason for frame, reason in motion.failures.items() if not found[frame]},
     )
     return linked, np.where(found[:, None], relit[:, :1] * lighting[link] + relit * (0, 1), lighting)
-
-
-def _overlaps(matrices: Array, shape: Shape) -> Array:
-    """Return the share of each frame that lies within the reference."""
-    reached = transform(matrices, (np.indices((10, 10)).reshape(2, -1).T + 0.5) / 10 * shape)
-    return np.asarray(((reached >= 0) & (reached < shape)).all(axis=2).mean(axis=1))

@@ -13,7 +13,7 @@ _SMOOTHING = 2.5  # the sigma of shading, in nodes
 
 def fit_lighting(level: Level, motion: Motion, frame_shape: Shape) -> tuple[Array, Array]:
     """Return the (K, 2) gain and offset of a level's views under a given motion, and their normal equations."""
-    sampler, camera = level.sampler(motion), np.tile((1.0, 0.0, 2.0, 1.0), (len(motion), 1))
+    sampler, camera = level.sampler(motion), np.hstack([level.lighting, np.tile((2.0, 1.0), (len(motion), 1))])
     views = level.seen(sampler)
     for _ in range(4):
         equations = Equations(gather(level.scene, sampler, views, camera, frame_shape), motion.matrices, frame_shape)

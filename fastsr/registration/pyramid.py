@@ -25,6 +25,8 @@ class Level:
     step: int
     views: Views
     reference: Views
+    lighting: Array
+    """The first guess of each view's gain and offset."""
     marks: tuple[Array, Array] | None = None
     """If the reference is a few sources, its `Relief.marks` and those of the views. Only the finest level has them."""
 
@@ -56,12 +58,12 @@ class Level:
         """Return the finest level without its ground, and with just the sources for a reference."""
         relief = Relief.of(self.views, 2)
         views = Views((relief.ground + relief.heights)[:, None], self.views.weights)
-        return Level(self.step, views, sources.thumbnail, (sources.marks, relief.marks))
+        return Level(self.step, views, sources.thumbnail, self.lighting, (sources.marks, relief.marks))
 
     def select(self, frames: Array) -> "Level":
         """Return the level of some of the views."""
         marks = self.marks and (self.marks[0], self.marks[1][frames])
-        level = replace(self, views=self.views.select(frames), marks=marks)
+        level = replace(self, views=self.views.select(frames), lighting=self.lighting[frames], marks=marks)
         level.scene = self.scene
         return level
 
@@ -79,6 +81,11 @@ def halved(views: Views, sigma: float) -> Views:
     totals = np.ascontiguousarray(blur(views.weights, rows=rows)[..., ::2])
     sums = blur(views.values * views.weights[:, None], rows=rows)[..., ::2]
     return Views(sums / np.maximum(totals[:, None], 1e-3), totals**2)
+
+
+def _means(views: Views) -> Array:
+    weights = np.ones_like(views.values[:, 0]) if views.weights is None else views.weights
+    return np.asarray((views.values[:, 0] * weights).sum(axis=(1, 2)) / (weights.sum(axis=(1, 2)) + 1e-6))
 
 
 def thumbnail_step(shape: Shape) -> int:
@@ -148,14 +155,22 @@ class Pyramid:
         usable = None if sums[1].min() > 0.1 else np.minimum(10 * sums[1:], 1) ** 2
         return Pyramid(self.burst, None, Views((sums[:1] / np.maximum(sums[1], 1e-6))[None], usable), self.memory)
 
+    def gains(self, frames: Array) -> Array:
+        """Return how much brighter than the reference some frames should be, by their exposure times."""
+        if (times := self.burst.exposure_times) is None:
+            return np.ones(len(frames))
+        return np.asarray(times[frames] / (times.mean() if self.reference is None else times[self.reference]))
+
     def levels(self, frames: Array) -> list[Level]:
         """Return the levels from the finest on."""
         if frames.tobytes() != self._kept[0]:
-            levels = [
-                Level(2 * self.factor, self.burst.thumbnails(frames, 2 * self.factor, self.factor), self.references[0])
-            ]
+            views, lighting = self.burst.thumbnails(frames, 2 * self.factor, self.factor), np.zeros((len(frames), 2))
+            lighting[:, 0] = gains = self.gains(frames)
+            if (gains != 1).any():
+                lighting[:, 1] = _means(views) - gains * _means(self.references[0])
+            levels = [Level(2 * self.factor, views, self.references[0], lighting)]
             for reference in self.references[1:]:
-                levels.append(Level(2 * levels[-1].step, halved(levels[-1].views, 1.0), reference))
+                levels.append(Level(2 * levels[-1].step, halved(levels[-1].views, 1.0), reference, lighting))
             self._kept = frames.tobytes(), levels
         return self._kept[1]
 

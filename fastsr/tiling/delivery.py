@@ -1,7 +1,7 @@
 """The keywords of `fastsr.super_resolve` that say where and how the work is done, not what it gives."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -59,6 +59,9 @@ class Delivery:
     std: Array | None
     samples: Array | None
     keep_weights: bool
+    mark_unseen: bool
+    """Whether pixels that no frame saw become NaN."""
+    map_weights: bool
     executor: Executor
     memory: float
     tile: int | None
@@ -66,8 +69,8 @@ class Delivery:
     progress: Callback | None
 
     @classmethod
-    def of(cls, burst: Burst, grid: Grid, keywords: Mapping[str, Any]) -> "Delivery":
-        """Check the keywords, and make room for the output."""
+    def of(cls, keywords: Mapping[str, Any]) -> "Delivery":
+        """Check the keywords. There are no arrays until `with_room`."""
         tile, samples, client = keywords["tile"], keywords["samples"], keywords["client"]
         if not (tile is None or (isinstance(tile, Integral) and int(tile) >= 16)):
             raise ValueError(f"tile must be a whole number of pixels, at least 16, not {tile!r}")
@@ -76,17 +79,30 @@ class Delivery:
         for name in ("callback", "progress"):
             if not (keywords[name] is None or callable(keywords[name])):
                 raise TypeError(f"{name} must be a function, not {keywords[name]!r}")
-        shape = burst.output_shape(grid.image_shape)
         return cls(
-            image=Sink.of(_output(keywords["out"], burst, shape)),
-            std=_empty(shape, burst, "the standard deviation") if keywords["uncertainty"] else None,
-            samples=_empty((int(samples), *shape), burst, f"{samples} samples") if samples else None,
+            image=Sink(None),
+            std=None,
+            samples=None,
             keep_weights=bool(keywords["return_weights"]),
+            mark_unseen=keywords["extent"] == "union" or not keywords["inpaint"],
+            map_weights=bool(keywords["weight_map"]),
             executor=Local() if client is None else Cluster(client, keywords["workers"]),
             memory=keywords["memory"],
             tile=None if tile is None else int(tile),
             callback=keywords["callback"],
             progress=keywords["progress"],
+        )
+
+    def with_room(self, burst: Burst, grid: Grid, keywords: Mapping[str, Any]) -> "Delivery":
+        """Return the delivery with arrays for the output on a grid, unless it has them already."""
+        if self.image.array is not None:
+            return self
+        shape, samples, out = burst.output_shape(grid.image_shape), keywords["samples"], keywords["out"]
+        return replace(
+            self,
+            image=Sink.of(_output(out(grid) if callable(out) else out, burst, shape)),
+            std=_empty(shape, burst, "the standard deviation") if keywords["uncertainty"] else None,
+            samples=_empty((int(samples), *shape), burst, f"{samples} samples") if samples else None,
         )
 
     @property

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsr.core.arrays import Array
-from fastsr.core.devices import to_module
+from fastsr.core.devices import module_of, to_module
 from fastsr.core.grid import Box, transform
 from fastsr.estimation.bayes.nuisance import marginalized
 from fastsr.estimation.bayes.uncertainty import Uncertainty
@@ -18,6 +18,7 @@ from fastsr.solve.region import Patches, Region
 from fastsr.solve.rounds import Recording, finished_image, settle_flow, solve_region
 from fastsr.solve.weights import Weighed
 from fastsr.solvers.minimize import Status
+from fastsr.tiling.extent import unseen
 from fastsr.tiling.tiles import with_halo
 
 
@@ -32,6 +33,7 @@ class Job:
     keep_weights: bool = False
     uncertainty: bool = False
     samples: int = 0
+    mark_unseen: bool = False
 
 
 class Piece(NamedTuple):
@@ -72,6 +74,11 @@ def solve_tile(
 ) -> Solved:
     """Solve a tile with its halo. `after_step` is that of `solve_region`."""
     plan, box = job.plan, with_halo(tile, job.plan)
+    missing = unseen(burst, plan, tile) if job.mark_unseen else None
+    if missing is not None and missing.all():
+        blank = np.full(burst.output_shape(tile.shape), np.nan, burst.dtype)
+        sinks = range(1 + job.uncertainty + job.samples)
+        return Solved(Report([], "converged", np.zeros((burst.count, 2))), dict.fromkeys(sinks, blank), [], [], [])
     region = Region(burst, plan.grid, Patches.of(box), plan.camera, job.memory)
     within = Box.between(*(region.starts[0] + np.array([tile.corner, tile.stop]) - box.corner))
     trusted, weights = np.zeros((burst.count, 2)), {}
@@ -86,10 +93,12 @@ def solve_tile(
     estimate, costs, status, _ = solve_region(plan, region, job.replay, after_step, watch)
     if plan.motion_error and status != "stopped":
         estimate = marginalized(estimate, plan.loss, plan.prior, plan.motion_error)
-    motion = estimate.camera.motion
+    motion, pixels = estimate.camera.motion, _pixels(estimate, job, tile.slices(box.corner))
+    for image in pixels if missing is not None else ():
+        image[to_module(missing, module_of(image))] = np.nan
     return Solved(
         report=Report(costs, status, trusted),
-        pixels=dict(enumerate(_pixels(estimate, job, tile.slices(box.corner)))),
+        pixels=dict(enumerate(pixels)),
         weights=list(weights.values()),
         matrices=[Piece(..., motion.matrices)] if plan.joint else [],
         nodes=_owned_nodes(estimate, plan, tile) if plan.joint else [],

@@ -19,6 +19,7 @@ from fastsr.solvers.minimize import Status
 from fastsr.tiling import journal
 from fastsr.tiling.delivery import Cancelled, Delivery, State, memory_for_views
 from fastsr.tiling.executors import Local, written
+from fastsr.tiling.extent import weight_map
 from fastsr.tiling.job import Job, Piece, Report, Solved, rehearse, settle_tile, solve_tile
 from fastsr.tiling.tiles import bytes_per_pixel, halo, split, tile_side
 
@@ -37,6 +38,7 @@ class Outcome:
     costs: Array
     status: Status
     tiles: int
+    weight_map: Array | None = None
 
 
 def solve_tiles(burst: Burst, plan: Plan, delivery: Delivery) -> Outcome:
@@ -62,7 +64,10 @@ def solve_tiles(burst: Burst, plan: Plan, delivery: Delivery) -> Outcome:
             for array, pieces in ((matrices, solved.matrices), (nodes, solved.nodes), (weights, solved.weights)):
                 _fill(array, pieces)
     # Sums are taken in a fixed order, whichever tile was finished first.
-    return _outcome([reports[tile] for tile in tiles], replace(motion, matrices=matrices, nodes=nodes), weights)
+    outcome = _outcome([reports[tile] for tile in tiles], replace(motion, matrices=matrices, nodes=nodes), weights)
+    return replace(
+        outcome, weight_map=delivery.executor.call(weight_map, burst, plan) if delivery.map_weights else None
+    )
 
 
 def _with_settled_flow(burst: Burst, plan: Plan, delivery: Delivery) -> Plan:
@@ -117,7 +122,8 @@ def _job(burst: Burst, plan: Plan, delivery: Delivery, tiles: list[Box]) -> tupl
     room = _room(burst, plan, (delivery.memory - for_views) / min(len(delivery.sinks), 2), tiles)
     samples = 0 if delivery.samples is None else len(delivery.samples)
     memory = for_views / min(room, len(tiles), _SHARING)
-    return Job(plan, replay, memory, delivery.keep_weights, delivery.std is not None, samples), room
+    uncertainty = delivery.std is not None
+    return Job(plan, replay, memory, delivery.keep_weights, uncertainty, samples, delivery.mark_unseen), room
 
 
 def _resumed(burst: Burst, job: Job, delivery: Delivery, tiles: list[Box]) -> dict[Box, Report]:

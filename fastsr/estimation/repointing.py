@@ -1,0 +1,37 @@
+"""Refining the motion of frames that were placed by their world coordinates, against a reconstruction."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastsr.model.camera import Camera
+from fastsr.model.motion import Motion
+from fastsr.model.motion.models import anchored, plausible
+from fastsr.registration.corrections import PROOF, followed_by, proven
+from fastsr.registration.gauss_newton import Equations, gather
+from fastsr.solve.refinement import Comparisons
+
+_FLOOR = 0.02  # frame pixels; an error below this costs the image nothing
+_FEW = 100  # samples, below which a frame lies beside the patches
+
+
+def repointed(seen: Comparisons, placed: Motion, model: str, leverage: float) -> Camera:
+    """Do as `refined_matrices`, but on corrections that follow the `placed` motion, and keep only proven ones."""
+    camera, shape = seen.estimate.camera, seen.estimate.burst.shape
+    products = np.zeros((len(placed), 11, 11))
+    for scene, batch, sampler, table in seen:
+        np.add.at(products, batch.frames, gather(scene, sampler, batch.views, table, shape))
+    corrections = camera.motion.matrices @ np.linalg.inv(placed.matrices)
+    used = camera.frames[products[camera.frames, 9, 9] > _FEW]
+    anchors = np.flatnonzero((used == camera.reference) | (camera.reference is None))
+    if len(used) < 2 or not len(anchors):
+        return camera
+    equations = Equations(products[used], corrections[used], shape)
+    model, boost = equations.simplest_model(PROOF) if model == "auto" else model, 1 / (1 - leverage)
+    if not plausible(stepped := equations.solve(model, boost)[0], shape).all():
+        return camera
+    stepped = anchored(stepped, anchors, model, shape)
+    # The reference's own error adds as much again.
+    moved = proven(stepped, model, equations.products, 2 * boost * equations.variances, shape, _FLOOR)
+    corrections[used] = np.where(moved[:, None, None], stepped, np.eye(3))
+    return replace(camera, motion=followed_by(placed, corrections, model if moved.any() else "translation"))

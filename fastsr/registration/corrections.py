@@ -1,0 +1,35 @@
+"""Correcting motion that is known already, only as far as the pixels prove it wrong."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastsr.core.arrays import Array, Shape
+from fastsr.model.motion import Motion
+from fastsr.model.motion.models import GENERATORS, centring
+
+PROOF = 12.0
+"""The variances that each parameter of a correction must explain. Noise alone explains about one."""
+
+
+def proven(corrections: Array, model: str, products: Array, variances: Array, shape: Shape, floor: float) -> Array:
+    """Return which (K, 3, 3) corrections move a frame's detail further than its noise, and `floor` pixels, can.
+
+    `products` are the normal equations of `fastsr.registration.gauss_newton`.
+    """
+    centred = centring(shape)
+    changes = centred @ corrections @ np.linalg.inv(centred)
+    changes = (changes / changes[:, 2:, 2:] - np.eye(3)).reshape(-1, 9)[:, :8]
+    explained = np.einsum("ki,kij,kj->k", changes, products[:, :8, :8], changes)
+    steepness = (products[:, 2, 2] + products[:, 5, 5]) * centred[0, 0] ** 2 / 2
+    return np.asarray(explained > PROOF * len(GENERATORS[model]) * variances + steepness * floor**2)
+
+
+def followed_by(motion: Motion, corrections: Array, model: str = "translation") -> Motion:
+    """Return the motion that goes on with a matrix of some model for each frame, or one for all."""
+    matrices, nodes = corrections @ motion.matrices, motion.nodes
+    if nodes is not None:  # a flow is in (row, col), and small enough for the linear part to carry it
+        turns = np.broadcast_to(corrections, matrices.shape)[:, 1::-1, 1::-1]
+        nodes = np.einsum("kab,kbij->kaij", turns, nodes).astype(np.float32, order="C")
+    richest = max(motion.model, model, key=[*GENERATORS, "dense"].index)
+    return replace(motion, matrices=matrices / matrices[:, 2:, 2:], nodes=nodes, model=richest)
