@@ -30,6 +30,14 @@ class Guess(NamedTuple):
     motion: Motion
 
 
+class Correction(NamedTuple):
+    """A motion that may be followed by matrices of a model, where they move it by more than `floor` frame pixels."""
+
+    motion: Motion
+    model: str
+    floor: float
+
+
 @dataclass(frozen=True, eq=False)
 class Request:
     """What the user asked for. Whatever is None is to be estimated. Lighting, noise and start are normalised."""
@@ -56,8 +64,8 @@ class Request:
     """The bytes that views of the frames may take."""
     extent: str = "reference"
     """What the output covers in the end. All is measured on `grid`, which is within the reference."""
-    correction: str | None = None
-    """The model by which a given motion may still be corrected, if it came from the frames' coordinates."""
+    correction: Correction | None = None
+    """If the motion counts as given because it came from the frames' coordinates, how it may still change."""
 
     @classmethod
     def of(cls, burst: Burst, scale: Scale, keywords: Mapping[str, Any], memory: float) -> "Request":

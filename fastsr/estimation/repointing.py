@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from fastsr.model.camera import Camera
-from fastsr.model.motion import Motion
 from fastsr.model.motion.models import anchored, plausible
 from fastsr.registration.corrections import PROOF, followed_by, proven
 from fastsr.registration.gauss_newton import Equations, gather
+from fastsr.request import Correction
 from fastsr.solve.refinement import Comparisons
 
-_FLOOR = 0.02  # frame pixels; an error below this costs the image nothing
 _FEW = 100  # samples, below which a frame lies beside the patches
 
 
-def repointed(seen: Comparisons, placed: Motion, model: str, leverage: float) -> Camera:
-    """Do as `refined_matrices`, but on corrections that follow the `placed` motion, and keep only proven ones."""
+def repointed(seen: Comparisons, correction: Correction, leverage: float) -> Camera:
+    """Do as `refined_matrices`, but on corrections that follow a known motion, and keep only proven ones."""
+    placed, model, floor = correction
     camera, shape = seen.estimate.camera, seen.estimate.burst.shape
     products = np.zeros((len(placed), 11, 11))
     for scene, batch, sampler, table in seen:
@@ -32,6 +32,6 @@ def repointed(seen: Comparisons, placed: Motion, model: str, leverage: float) ->
         return camera
     stepped = anchored(stepped, anchors, model, shape)
     # The reference's own error adds as much again.
-    moved = proven(stepped, model, equations.products, 2 * boost * equations.variances, shape, _FLOOR)
+    moved = proven(stepped, model, equations.products, 2 * boost * equations.variances, shape, floor)
     corrections[used] = np.where(moved[:, None, None], stepped, np.eye(3))
     return replace(camera, motion=followed_by(placed, corrections, model if moved.any() else "translation"))

@@ -126,8 +126,8 @@ def _refined(seen: Comparisons, model: str | None, leverage: float, request: Req
     estimate = seen.estimate
     if model:
         estimate = replace(estimate, camera=refined_matrices(seen, model, leverage))
-    if request.correction and not isinstance(request.motion, str):
-        estimate = replace(estimate, camera=repointed(seen, request.motion, request.correction, leverage))
+    if request.correction:
+        estimate = replace(estimate, camera=repointed(seen, request.correction, leverage))
     if isinstance(request.motion, str) and estimate.camera.motion.dense:
         estimate = replace(estimate, camera=refined_flow(replace(seen, estimate=estimate), request.blocks))
     return estimate

@@ -23,7 +23,7 @@ from fastsr.registration.pyramid import Pyramid
 from fastsr.registration.reference import BlankReferenceError, fault, first_usable
 from fastsr.registration.selection import clearest, select
 from fastsr.registration.tracking import track
-from fastsr.request import Request
+from fastsr.request import Correction, Request
 
 _LEAST_SHADED = 24  # frame pixels a side, below which shading cannot be told from the scene
 
@@ -43,17 +43,16 @@ class Alignment:
     """The reference, as a `Pyramid` takes it."""
     model_settled: bool = False
     """Whether patches would tell less of the model than the whole frames did: they are thinned, or mostly empty."""
-    pointed: bool = False
-    """Whether the motion is that of the frames' coordinates, with corrections."""
-    lighting_settled: bool = False
-    """Whether the frames are too faint for their gains to be measured, so that those of the exposure times stay."""
+    pointed: Pointed | None = None
+    """If the motion is that of the frames' coordinates with corrections, how far it can still be improved."""
 
     def settle(self, request: Request) -> Request:
         """Return the request in which what the frames cannot improve on counts as given."""
         if not self.pointed:
             return request
-        lighting = request.lighting or (self.lighting if self.lighting_settled else None)
-        return replace(request, motion=self.motion, correction=str(request.motion), lighting=lighting)
+        lighting = request.lighting or (self.lighting if self.pointed.faint else None)
+        correction = Correction(self.motion, str(request.motion), self.pointed.floor)
+        return replace(request, motion=self.motion, correction=correction, lighting=lighting)
 
 
 def align(burst: Burst, request: Request) -> Alignment:
@@ -67,7 +66,7 @@ def align(burst: Burst, request: Request) -> Alignment:
     else:
         found = _against_one_frame(pyramid, frames, request)
     placed = _by_coordinates(pyramid, frames, found, request)
-    motion, lighting, _ = placed or found
+    motion, lighting = (placed or found)[:2]
     motion = replace(motion, failures=dict(sorted((faults | motion.failures).items())))
     reference = None if request.reference == "mean" else pyramid.reference
     if not len(_registered(frames, motion)) or reference in motion.failures:
@@ -85,8 +84,7 @@ def align(burst: Burst, request: Request) -> Alignment:
         motion = register_dense(thumbnails, needed_spacing(thumbnails) or SMOOTH)
     shaded = request.lighting or _with_shading(pyramid, frames, motion, lighting, request)
     settled = burst.thinned or pyramid.sources is not None
-    faint = placed is not None and not placed.measured.any()
-    return Alignment(frames, reference, motion, shaded, pyramid.references[0], settled, bool(placed), faint)
+    return Alignment(frames, reference, motion, shaded, pyramid.references[0], settled, placed)
 
 
 def _may_change_reference(pyramid: Pyramid, frames: Array, request: Request) -> bool:

@@ -27,7 +27,12 @@ _WRONG = 0.15  # how much better a frame must agree elsewhere for its coordinate
 _UNMISTAKABLE = 6.5  # deviations of correlation; the best of all shifts of a foreign frame has about 4.5
 _FOREIGN = 0.3  # the agreement below which a frame shows something else, if most frames agree well
 _BIAS = 0.05  # of a thumbnail's pixel: what aliasing does to a shift
+_GAIN_BIAS = 0.12  # what it does to a gain, at most
+_ONE_SOURCE = 0.25  # frame pixels by which it can displace a single source; the errors of several average out
+_NEGLIGIBLE = 0.02  # frame pixels; an error below this costs the image nothing
+_SEVERAL = 3  # sources, from which a change of brightness can be told from one of blur
 _GOOD_GAIN = 0.02  # the standard error up to which a fitted gain is better than the exposure time's
+_ALIKE = np.pi  # samples of a thumbnail that share their noise: 4 pi times its blur's variance
 _FEW = 20  # samples, below which an overlap tells nothing of the lighting
 _STEPS = 8
 
@@ -38,8 +43,10 @@ class Pointed(NamedTuple):
     motion: Motion
     lighting: Array
     """The (K, 2) gains and offsets."""
-    measured: Array
-    """For each frame, whether the pixels gave its gain."""
+    floor: float
+    """The frame pixels below which no reconstruction can prove the motion wrong."""
+    faint: bool
+    """Whether the frames show too little for a reconstruction to improve on their gains."""
 
 
 def near(pointing: Pointing, reference: int, frames: Array, shape: tuple[int, int]) -> Array:
@@ -64,7 +71,7 @@ def pointed(pyramid: Pyramid, frames: Array, found: Registered, model: str, *, e
     if close.all() and not (pyramid.sources or stated.dense) and first.failures.keys() >= {*others[~matched].tolist()}:
         return None
 
-    corrections, lighting, measured = np.tile(np.eye(3), (count, 1, 1)), found.lighting.copy(), np.zeros(count, bool)
+    corrections, lighting = np.tile(np.eye(3), (count, 1, 1)), found.lighting.copy()
     lost = [frame for frame in stated.failures if frame not in found.motion.failures]
     corrections[lost] = found.motion.matrices[lost]
     failures = {frame: reason for frame, reason in found.motion.failures.items() if frame not in others}
@@ -79,7 +86,7 @@ def pointed(pyramid: Pyramid, frames: Array, found: Registered, model: str, *, e
         into = corrections[anchor] @ stated.matrices[anchor]
         corrections[group] = into @ step.corrections @ np.linalg.inv(stated.matrices[anchor])
         lighting[group] = step.lighting[:, :1] * lighting[anchor] + step.lighting * (0, 1)
-        measured[group], failures = step.measured, failures | step.failures
+        failures |= step.failures
         richest = max(richest, step.model, key=list(GENERATORS).index)
         if not (following := chain.next([anchor, *np.setdiff1d(group, list(failures)).tolist()])):
             break
@@ -88,7 +95,17 @@ def pointed(pyramid: Pyramid, frames: Array, found: Registered, model: str, *, e
         step = _against(base, group, register_parametric(base, group, model, "direct"), model)
     motion = replace(followed_by(stated, corrections, richest), failures=failures)
     motion.matrices[list(failures)], lighting[list(failures)] = np.eye(3), (1, 0)
-    return Pointed(motion, lighting, measured)
+    floor = max(_ONE_SOURCE / np.sqrt(_sources(pyramid)), _NEGLIGIBLE)
+    return Pointed(motion, lighting, floor, not first.telling.any())
+
+
+def _sources(pyramid: Pyramid) -> float:
+    """Return how many sources a reference shows, or infinity if it is a picture."""
+    if pyramid.sources is None:
+        return np.inf
+    from scipy.ndimage import label
+
+    return max(label(np.abs(pyramid.sources.marks[0]) > 0.5)[1], 1)
 
 
 class _Chain:
@@ -123,7 +140,8 @@ class _Step(NamedTuple):
 
     corrections: Array
     lighting: Array
-    measured: Array
+    telling: Array
+    """Whether each shows enough for its gain to be measured well."""
     model: str
     failures: dict[int, str]
 
@@ -143,20 +161,23 @@ def _against(pyramid: Pyramid, frames: Array, found: Registered, model: str) -> 
         wrong = matched & (agreement(judging(levels), seen) > scores + _WRONG)
         wrong &= significance(levels[0], seen)[0] > _UNMISTAKABLE
         start = np.where(wrong[:, None, None], seen @ np.linalg.inv(said), np.eye(3))
-        shown = wrong | (scores > _FOREIGN)
-        equations, fitted, lighting = _fit(levels[0], stated.select(batch), start, shown, model, shape)
-        floor = _BIAS * pyramid.factor
-        moved = wrong | proven(equations.matrices, fitted, equations.products, equations.variances, shape, floor)
+        moving = wrong | (scores > _FOREIGN) | bool(pyramid.sources)
+        equations, fitted, lighting = _fit(levels[0], stated.select(batch), start, moving, model, shape)
+        floor = max(_BIAS * pyramid.factor, _ONE_SOURCE)  # a reconstruction measures what is smaller
+        moved = wrong | proven(
+            equations.matrices, fitted, equations.products, _ALIKE * equations.variances, shape, floor
+        )
         corrections = np.where(moved[:, None, None], equations.matrices, np.eye(3))
+        shown = agreement(judging(levels), corrections @ said) > _FOREIGN
         parts.append((corrections, *_lighting(pyramid, batch, equations, lighting, shown), shown))
         models.append(fitted if moved.any() else "translation")
-    corrections, lighting, measured, shown = map(np.concatenate, zip(*parts, strict=True))
+    corrections, lighting, telling, shown = map(np.concatenate, zip(*parts, strict=True))
     # Where the frames plainly show the scene, one that does not is under a cloud, or its coordinates are wrong.
     covering = overlaps(stated.matrices[frames], shape) >= _NEAR
-    plain = covering.any() and np.median(found.scores[frames[covering]]) >= SURE and measured.any()
+    plain = covering.any() and np.median(found.scores[frames[covering]]) >= SURE and telling.any()
     foreign = frames[plain & covering & ~shown].tolist()
     failures = {frame: reason for frame, reason in found.motion.failures.items() if frame in foreign}
-    return _Step(corrections, lighting, measured, max(models, key=list(GENERATORS).index), failures)
+    return _Step(corrections, lighting, telling, max(models, key=list(GENERATORS).index), failures)
 
 
 def _fit(
@@ -183,15 +204,16 @@ def _fit(
 def _lighting(
     pyramid: Pyramid, frames: Array, equations: Equations, fitted: Array, shown: Array
 ) -> tuple[Array, Array]:
-    """Return the gains and offsets, and whether each gain is the fitted one or that of the exposure time."""
+    """Return the gains and offsets, and which frames are `telling`. A gain is the exposure time's unless disproved."""
     levels, counts = pyramid.burst.levels, np.maximum(equations.counts, 1e-6)
     expected, mean = pyramid.gains(frames), equations.products[:, 8, 9] / counts
     contrast = np.maximum(equations.products[:, 8, 8] - counts * mean**2, 1e-12)
     errors, touching = np.sqrt(equations.variances / contrast), counts > _FEW
-    better = (errors < _GOOD_GAIN * expected) | (np.square(fitted[:, 0] - expected) > 2 * PROOF * errors**2)
-    gains = np.where(measured := shown & touching & better, fitted[:, 0], expected)
+    disproved = np.square(fitted[:, 0] - expected) > 2 * PROOF * _ALIKE * errors**2 + np.square(_GAIN_BIAS * expected)
+    gains = np.where(shown & touching & disproved, fitted[:, 0], expected)
+    telling = shown & touching & (errors < _GOOD_GAIN * gains) & (_sources(pyramid) >= _SEVERAL)
     # Without an overlap, all that is known is that no light gives zero.
     offsets = np.where(
         touching, fitted[:, 1] + (fitted[:, 0] - gains) * mean, (gains - 1) * levels.centre / levels.unit
     )
-    return np.column_stack([gains, offsets]), measured
+    return np.column_stack([gains, offsets]), telling
