@@ -26,9 +26,10 @@ _LAYOUTS = {
     (3, 2): ("rgb48le", "gbrp16le"),
 }
 # By bytes a sample. Few players take H.264 of 10 bits. A short look-ahead keeps the memory to a few frames.
+# With B-frames, x265 gives a video of two frames random timestamps.
 _LOSSY = {
     1: ("libx264", {"crf": "15", "preset": "fast", "rc-lookahead": "5"}),
-    2: ("libx265", {"crf": "15", "preset": "fast", "x265-params": "rc-lookahead=5:log-level=none"}),
+    2: ("libx265", {"crf": "15", "preset": "fast", "x265-params": "bframes=0:rc-lookahead=5:log-level=none"}),
 }
 _PLACEHOLDER = "placeholder"  # as a name, it takes as many bytes as a display size
 _SWS_MATRIX = {1: 1, 4: 4, 5: 5, 6: 5, 7: 7, 9: 9}  # what the converter calls each code of ITU-T H.273 that it knows
