@@ -15,6 +15,7 @@ from fastsr.result import Result
 from fastsr.simulation import simulate
 from fastsr.tiling.delivery import Cancelled, State
 from fastsr.video import super_resolve_video
+from fastsr.volume import super_resolve_volume
 
 if TYPE_CHECKING:
     from fastsr import io
@@ -42,6 +43,7 @@ __all__ = [
     "ssim",
     "super_resolve",
     "super_resolve_video",
+    "super_resolve_volume",
     "warm_up",
 ]
 

@@ -131,7 +131,7 @@ def _points(box: Box, step: int) -> Array:
 
 
 def _stretch(image: Array) -> Develop:
-    low, high = np.percentile(image, (0.1, 99.9))
+    low, high = np.nanpercentile(image, (0.1, 99.9))
     return lambda pixels: (pixels - low) / (high - low or 1)
 
 
@@ -140,7 +140,8 @@ def _detailed(overview: Array, step: int, result: Result) -> list[Box]:
     shape = np.array(result.grid.image_shape)
     side = max(int(min(_CROP * result.grid.scale.max(), shape.min() / 2.5)), 1)
     reach, boxes = max(side // step, 1), []
-    detail = ndimage.uniform_filter(np.sqrt(np.abs(ndimage.laplace(_grey(overview)))), reach, mode="constant")
+    bends = np.nan_to_num(np.abs(ndimage.laplace(_grey(overview))))
+    detail = ndimage.uniform_filter(np.sqrt(bends), reach, mode="constant")
     for _ in _CROP_COLOURS:
         row, column = np.unravel_index(detail.argmax(), detail.shape)
         corner = np.clip(np.array([row, column]) * step - side // 2, 0, shape - side)

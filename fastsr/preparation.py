@@ -10,7 +10,7 @@ from fastsr.core.grid import Scale
 from fastsr.model.burst import Burst
 from fastsr.priors import Markov
 from fastsr.registration.sensor import find_defects
-from fastsr.request import Request
+from fastsr.request import Request, checked_saturation
 from fastsr.solvers import ConjugateGradient
 from fastsr.tiling.delivery import Delivery, memory_for_views
 
@@ -19,7 +19,7 @@ def prepare(frames: Any, scale: Scale, keywords: Mapping[str, Any]) -> tuple[Bur
     """Turn the arguments of `fastsr.super_resolve` into the frames, the problem, and where its answer goes."""
     memory = memory_for_views(keywords["memory"])
     burst = Burst.of(frames, keywords["masks"], keywords["bayer"], keywords["dtype"]).on(keywords["device"])
-    burst = burst.calibrated(keywords["dark"], keywords["flat"])
+    burst = burst.calibrated(keywords["dark"], keywords["flat"], checked_saturation(keywords["saturation"]))
     burst = burst.described(keywords["pointing"], keywords["exposure_times"])
     request = Request.of(burst, scale, keywords, memory)
     _check_device(burst, request, posterior=bool(keywords["uncertainty"] or keywords["samples"]))

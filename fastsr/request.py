@@ -85,7 +85,7 @@ class Request:
             lighting=_lighting(burst, keywords["lighting"]),
             psfs=_psfs(burst, grid, keywords["psf"]),
             noise=_noise(burst, keywords["noise"]),
-            saturation=_saturation(keywords["saturation"]),
+            saturation=checked_saturation(keywords["saturation"]),
             prior=_part(keywords["prior"], priors.Prior, priors.NAMED, "prior"),
             loss=_part(keywords["loss"], losses.Loss, losses.NAMED, "loss"),
             solver=_part(keywords["solver"], solvers.Solver, solvers.NAMED, "solver"),
@@ -217,7 +217,8 @@ def _noise(burst: Burst, noise: Any) -> Noise | None:
     return replace(normalised, sigmas=np.clip(normalised.sigmas, 1 / MOST_RATIO, MOST_RATIO))
 
 
-def _saturation(saturation: Any) -> float | None:
+def checked_saturation(saturation: Any) -> float | None:
+    """Return the keyword `saturation` as a number, or None."""
     if not (saturation is None or (isinstance(saturation, Real) and np.isfinite(float(saturation)))):
         raise ValueError(f"saturation must be a finite number, in the units of the frames, not {saturation!r}")
     return None if saturation is None else float(saturation)

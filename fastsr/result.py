@@ -65,6 +65,8 @@ class Result:
         by interpolating one frame. Near zero, the other frames added nothing. None if there is only one frame.
     grid : fastsr.core.grid.Grid
         The shapes of the frames and the output, ``grid.scale``, and the ``grid.box`` of the reference that is covered.
+    may_have_gaps : bool
+        Whether the image is NaN where no frame saw anything.
     tiles : int
         How many tiles the image was solved in.
     """
@@ -85,6 +87,7 @@ class Result:
     status: Literal["converged", "maxiter", "stopped"]
     holdout_gain: float | None
     grid: Grid
+    may_have_gaps: bool
     tiles: int
     _pitch: int
 
@@ -173,6 +176,7 @@ def assemble(burst: Burst, plan: Plan, delivery: Delivery, outcome: Outcome) -> 
         status=outcome.status,
         holdout_gain=plan.holdout_gain,
         grid=plan.grid,
+        may_have_gaps=delivery.mark_unseen,
         tiles=outcome.tiles,
         _pitch=burst.pitch,
     )

@@ -16,17 +16,18 @@ from fastsr import io
 _MANY_TILES = 2**21  # output pixels
 
 
-class _OfFields:
-    """The masks of fields, times one mask for all or one for each interlaced frame."""
+class _Product:
+    """The files' own masks, times one mask for all or one for each stored frame, which may hold several fields."""
 
-    def __init__(self, fields: Any, given: Any) -> None:
-        self._fields, self._given, self.shape, self.dtype = fields, given, fields.shape, given.dtype
-        if given.shape not in (self.shape[1:], (self.shape[0] // 2, *self.shape[1:])):
-            raise ValueError(f"masks of shape {given.shape} do not fit {self.shape[0] // 2} frames of {self.shape[1:]}")
+    def __init__(self, own: Any, given: Any, fields: int) -> None:
+        self._own, self._given, self._fields = own, given, fields
+        self.shape, self.dtype, count = own.shape, np.result_type(own.dtype, given.dtype), len(own) // fields
+        if given.shape not in (self.shape[1:], (count, *self.shape[1:])):
+            raise ValueError(f"masks of shape {given.shape} do not fit {count} frames of {self.shape[1:]}")
 
     def __getitem__(self, key: Any) -> Any:
         field, *window = key if isinstance(key, tuple) else (key,)
-        return self._fields[key] * self._given[(field // 2,) * (self._given.ndim - 2) + tuple(window)]
+        return self._own[key] * self._given[(field // self._fields,) * (self._given.ndim - 2) + tuple(window)]
 
 
 def open_footage(options: Namespace) -> io.Footage:
@@ -37,10 +38,11 @@ def open_footage(options: Namespace) -> io.Footage:
     footage = io.read(
         options.inputs,
         select=options.frames,
-        exclude=[*(options.exclude or ()), *others],
+        exclude=[*(options.exclude or ()), *others, *filter(None, (options.dark, options.flat))],
         lazy=True,
         axes=options.axes,
         dataset=options.dataset,
+        volumes=True,
         fields=options.fields,
         keep_location=options.keep_location,
     )
@@ -49,7 +51,10 @@ def open_footage(options: Namespace) -> io.Footage:
     if masks:
         single = len(masks.frames) == 1
         given = masks.frames[0] if single else io.read(options.masks, select=options.frames, lazy=True).frames
-        footage = replace(footage, masks=_OfFields(footage.masks, given) if footage.fields else given)
+        # They replace alpha, but what is flagged or absent stays so.
+        if footage.masks is not None and (footage.fields or footage.metadata.geo or footage.metadata.fits_header):
+            given = _Product(footage.masks, given, 2 if footage.fields else 1)
+        footage = replace(footage, masks=given)
     return replace(
         footage,
         bayer=options.bayer or footage.bayer,

@@ -9,7 +9,7 @@ from typing import Any
 from fastsr import Motion, io, losses, priors, psf, solvers
 from fastsr.api import DEFAULTS
 
-_OF_FILES = ("masks", "dtype")  # as options, these name a file and the type that a file stores
+_OF_FILES = ("masks", "dark", "flat", "dtype")  # as options, these name files and the type that a file stores
 
 
 def keywords_of(options: Namespace) -> dict[str, Any]:

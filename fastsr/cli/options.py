@@ -7,7 +7,7 @@ from fastsr.cli import values
 from fastsr.cli.values import numbers, path
 from fastsr.io.fields import ORDERS
 from fastsr.model.burst import MOSAICS
-from fastsr.request import MODELS, TUNINGS
+from fastsr.request import EXTENTS, MODELS, TUNINGS
 
 _DESCRIPTION = """\
 Turn a burst of frames into one sharper image. Whatever is not given is estimated from the frames.
@@ -17,6 +17,7 @@ examples:
   fastsr clip.avi -s 4 -o out.png --report report.png and a picture of how well it went
   fastsr clip.mp4 --frames 100:130 --roi 40,60,32,96 -s 4 -o plate.png
   fastsr moon.ser --sharpest 0.1 --reference sharpest -o moon.tif
+  fastsr lights/ --dark darks/ --flat flat.fits --extent union -o field.fits
   fastsr clip.mp4 -o sharp.mp4 --window 9             restore every frame"""
 
 _EPILOG = """\
@@ -55,14 +56,17 @@ def parser() -> ArgumentParser:
     add = parser.add_argument_group("frames").add_argument
     add("--frames", type=values.frame_range, metavar="START:STOP[:STEP]", help="from 0, without STOP, as in Python")
     add("--exclude", action="append", metavar="GLOB", help="files that are not frames; may be repeated")
-    add("--axes", help="each axis of a stack: T (frames), Y, X, C or an index to take, as in T2YX")
+    add("--axes", help="each axis of a stack: T (frames), Z (planes), Y, X, C or an index to take, as in T2YX")
     add("--dataset", type=values.index_or_name, help="the HDF5 or Zarr array, FITS extension or TIFF series")
     add("--masks", metavar="INPUT", help="one image, or one for each frame, that is 0 where unusable; replaces alpha")
+    add("--dark", metavar="INPUT", help="a dark frame to subtract, or a stack, folder or glob of them")
+    add("--flat", metavar="INPUT", help="a flat field to divide by, or several; without their bias")
     add("--bayer", type=str.upper, choices=MOSAICS, help="the frames are mosaics (default: as the files say)")
     add("--fields", choices=ORDERS, help="which field of interlaced frames comes first (default: as the video says)")
     add("--sharpest", type=float, metavar="N", help="use only this many of the sharpest frames, or below 1 this share")
     add("--reference", type=values.index_or_name, metavar="K", help="an index within --frames, 'mean' or 'sharpest'")
     add("--roi", type=values.region, metavar="TOP,LEFT,ROWS,COLS", help="follow and restore only this region")
+    add("--extent", choices=EXTENTS, help="cover the reference frame (default) or every frame")
     add("--window", type=int, metavar="N", help="for a video output, the frames that make each image")
 
     group = parser.add_argument_group("camera")
@@ -106,7 +110,12 @@ def parser() -> ArgumentParser:
     )
     add("--keep-location", action="store_true", help="carry over where the frames were taken")
     add("--report", type=path, metavar="FILE.png", help="draw comparison, coverage, rejections and convergence")
-    add("--std", type=path, metavar="FILE", help="save each pixel's standard deviation, as float32")
+    add(
+        "--std",
+        type=path,
+        metavar="FILE",
+        help="save each pixel's standard deviation, as float32; a FITS output gets it as ERR",
+    )
     add("--save-weights", type=path, metavar="FILE.npy", help="save the weight of each frame's pixels")
     add("--save-motion", type=path, metavar="FILE.npz", help="save the motion")
 

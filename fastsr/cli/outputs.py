@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 from fastsr import Result, io
 from fastsr.core.files import replacing
 from fastsr.io.destination import check_place
+from fastsr.io.formats import format_of
+from fastsr.io.volumes import require_depth
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _EXTRAS = ("report", "std", "save_weights", "save_motion")
 _SUFFIXES = {"report": ".png", "save_weights": ".npy", "save_motion": ".npz"}
-_ONE_IMAGE_ONLY = (*_EXTRAS, "load_motion", "reference", "sharpest")
+_ONE_IMAGE_ONLY = (*_EXTRAS, "load_motion", "reference", "sharpest", "extent")
 
 
 def extras(options: Namespace) -> dict[str, Path]:
@@ -25,7 +27,7 @@ def extras(options: Namespace) -> dict[str, Path]:
 
 def check(options: Namespace, metadata: io.Metadata | None = None) -> None:
     """Fail if a file could not be written. With the input's metadata, also check its depth and all that was read."""
-    paths = [options.output, *extras(options).values()]
+    paths = [options.output, *(path for name, path in extras(options).items() if name != "std" or _own_std(options))]
     if len({path.resolve() for path in paths}) < len(paths):
         raise ValueError("each output needs a path of its own")
     if io.is_video(options.output):
@@ -49,6 +51,18 @@ def check(options: Namespace, metadata: io.Metadata | None = None) -> None:
         importlib.import_module("fastsr.plot")
 
 
+def check_volume(options: Namespace) -> None:
+    """Fail if something that was asked for is not made of a volume."""
+    require_depth(options.output)
+    if names := sorted(extras(options).keys() - {"save_motion"}):
+        raise ValueError(f"{_flag(names[0])} is for one image; choose a plane of the volume with --axes")
+
+
+def _own_std(options: Namespace) -> bool:
+    """Tell whether the deviations get a file of their own. A FITS output holds them too, and may be named for them."""
+    return options.std.resolve() != options.output.resolve() or format_of(options.output, writing=True).name != "FITS"
+
+
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -59,12 +73,23 @@ def write_extras(options: Namespace, result: Result, figure: "Figure | None", pl
         result.motion.save(options.save_motion, overwrite=options.overwrite)
     if options.save_weights and result.weights is not None:
         io.write(options.save_weights, result.weights, dtype="float32", overwrite=options.overwrite)
-    if options.std and result.std is not None:
-        # A deviation has no black level, and is not a colour.
-        placement = placement | {
-            "metadata": replace(placement["metadata"], raw=None, white_balance=None, icc_profile=None, signal=None)
-        }
+    if options.std and result.std is not None and _own_std(options):
+        placement = placement | {"metadata": _of_deviations(placement["metadata"])}
         io.write(options.std, result.std, dtype="float32", overwrite=options.overwrite, **placement)
     if figure:
         with replacing(options.report, overwrite=options.overwrite) as draft:
             figure.savefig(draft, metadata={"Software": io.MARKER})
+
+
+def _of_deviations(metadata: io.Metadata) -> io.Metadata:
+    """Return the metadata of a deviation, which has no black level or offset, and is not a colour."""
+    geo, restoration = metadata.geo, metadata.restoration
+    return replace(
+        metadata,
+        raw=None,
+        white_balance=None,
+        icc_profile=None,
+        signal=None,
+        geo=geo and replace(geo, bands=tuple(band._replace(offset=0.0) for band in geo.bands)),
+        restoration=restoration and replace(restoration, weights=None, errors=None),
+    )

@@ -27,6 +27,8 @@ def _lines(options: Namespace, footage: io.Footage, written: io.Written, result:
     lines = [f"The frames are interlaced, {footage.fields} field first: each field counts as one."] * bool(
         footage.fields
     )
+    if footage.planes:
+        lines.append(f"{len(footage.planes)} planes were restored with one motion. The figures are the middle one's.")
     if skipped := [path.name for path in footage.skipped]:
         more = f" and {len(skipped) - _MOST_NAMES} more" if len(skipped) > _MOST_NAMES else ""
         lines.append(f"Not taken for frames: {', '.join(skipped[:_MOST_NAMES])}{more}.")
@@ -34,7 +36,7 @@ def _lines(options: Namespace, footage: io.Footage, written: io.Written, result:
         advice = "" if io.is_video(written.path) else "; a .tif with --dtype float32 keeps them"
         lines.append(f"{written.clipped} pixels were clipped to the range of {written.dtype}{advice}.")
     if written.missing:
-        lines.append(f"{written.missing} pixels had no value, and were stored as 0.")
+        lines.append(f"{written.missing} pixels had no value, and were stored as {written.missing_as}.")
     if written.gain != 1:
         lines.append(f"Values were multiplied by {written.gain:.6g} for the range of {written.dtype}.")
     if written.dropped:
@@ -50,12 +52,14 @@ def _lines(options: Namespace, footage: io.Footage, written: io.Written, result:
 
 def _facts(options: Namespace, footage: io.Footage, written: io.Written, result: Result | None) -> dict[str, Any]:
     facts = {"output": written.path, "frames": footage.names, "skipped": footage.skipped, "fields": footage.fields}
+    facts["planes"] = len(footage.planes) or 1
     facts |= {name: getattr(written, name) for name in ("dtype", "clipped", "missing", "gain", "developed", "dropped")}
     if result is None:
         return facts
     described = {
         "shape": result.image.shape,
         "scale": result.grid.scale,
+        "origin": result.grid.box.corner,
         "motion": result.motion.model,
         "settings": result.settings,
         "files": {name: path.absolute() for name, path in extras(options).items()},

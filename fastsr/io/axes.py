@@ -1,9 +1,9 @@
-"""Which axis of a stored array is which: T counts frames, Y rows, X columns and C channels."""
+"""Which axis of a stored array is which: T counts frames, Z planes, Y rows, X columns and C channels."""
 
 import math
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
@@ -11,13 +11,24 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastsr.io.clip import Reader, Request, require_within_limits
+from fastsr.io.clip import Clip, Reader, Request, require_within_limits
 from fastsr.io.errors import FileError
-from fastsr.io.metadata import Array
+from fastsr.io.metadata import Array, Metadata
 
 Item = TypeVar("Item")
 
 MOST_COLOURS = 4  # an axis this short is more likely channels than pixels
+
+_LABELS = {
+    name: label
+    for label, names in {
+        "Y": "y row rows height",
+        "X": "x col cols column columns width",
+        "C": "c ch channel channels band bands",
+        "Z": "z depth plane planes",
+    }.items()
+    for name in names.split()
+}
 
 
 @dataclass(frozen=True)
@@ -33,20 +44,22 @@ class Axes:
         if len(shape) < 2 or not all(isinstance(length, Integral) and length > 0 for length in shape):
             raise FileError(f"{path}: an array of shape {shape} holds no image")
         advice = (
-            "give `axes`, with one of T (frames), Y, X, C (channels) or an index to take for each axis, "
+            "give `axes`, with one of T (frames), Z (planes), Y, X, C (channels) or an index to take for each axis, "
             f"such as {_examples(shape)}"
         )
         if letters is None:
             raise FileError(f"{path}: the axes of shape {shape}{label and f' ({label})'} are ambiguous; {advice}")
         roles = tuple(re.findall(r"\d+|[^\s,]", letters.upper()))
         known = len(roles) == len(shape) and all(
-            role in "TYXC" or (role.isdecimal() and int(role) < length)
+            role in "TZYXC" or (role.isdecimal() and int(role) < length)
             for role, length in zip(roles, shape, strict=True)
         )
-        if not known or roles.count("Y") != 1 or roles.count("X") != 1 or roles.count("C") > 1:
+        if not known or roles.count("Y") != 1 or roles.count("X") != 1 or max(map(roles.count, "ZC")) > 1:
             raise FileError(f"{path}: axes {letters!r} do not fit shape {shape}; {advice}")
         axes = cls(shape, roles)
-        require_within_limits(path, (axes.count, *axes.frame_shape))  # before the format walks its pages or tiles
+        require_within_limits(
+            path, (axes.count * axes.depth, *axes.frame_shape)
+        )  # before the format walks its pages or tiles
         return axes
 
     def _lengths(self, letter: str) -> list[int]:
@@ -56,6 +69,16 @@ class Axes:
     def count(self) -> int:
         """The number of frames."""
         return math.prod(self._lengths("T"))
+
+    @property
+    def depth(self) -> int:
+        """The number of planes."""
+        return math.prod(self._lengths("Z"))
+
+    def channels(self, axis: int) -> range:
+        """Return which of a stored axis of channels are read as such."""
+        role = self.roles[axis]
+        return range(int(role), int(role) + 1) if role.isdecimal() else range(self.shape[axis] * (role == "C"))
 
     @property
     def frame_shape(self) -> tuple[int, ...]:
@@ -75,6 +98,16 @@ class Axes:
     def reader(self, open_array: Callable[..., Any], *arguments: Any) -> Reader:
         """Open an array and return the reader of its frames."""
         return partial(self.take, open_array(*arguments))
+
+    def readers(self, open_array: Callable[..., Any], *arguments: Any) -> tuple[Callable[[], Reader], ...]:
+        """Return for each plane what opens the reader of its frames."""
+        planes = (tuple(str(plane) if role == "Z" else role for role in self.roles) for plane in range(self.depth))
+        return tuple(partial(replace(self, roles=roles).reader, open_array, *arguments) for roles in planes)
+
+    def clip(self, path: Path, metadata: Metadata, readers: Sequence[Callable[[], Reader]], **details: Any) -> Clip:
+        """Return the clip of the array, which has planes if there are several `readers`."""
+        planes = tuple(readers) if len(readers) > 1 else ()
+        return Clip(path, self.count, self.frame_shape, metadata, readers[0], planes=planes, **details)
 
 
 def _examples(shape: tuple[int, ...]) -> str:
@@ -100,10 +133,18 @@ def guess(shape: tuple[int, ...], *, alone: bool) -> str | None:
 def from_labels(shape: tuple[int, ...], labels: str) -> str | None:
     """Return the axes of an array labelled in the manner of OME, or None if two could be frames or channels."""
     roles = [
-        label if label in "YX" else "0" if length == 1 else "C" if label in "CS" else "T"
+        label if label in "YX" else "0" if length == 1 else {"C": "C", "S": "C", "Z": "Z"}.get(label, "T")
         for label, length in zip(labels.upper(), shape, strict=True)
     ]
     return "".join(roles) if roles.count("T") <= 1 and roles.count("C") <= 1 else None
+
+
+def from_names(shape: tuple[int, ...], names: Sequence[str], *, alone: bool) -> str | None:
+    """Return the axes of an array whose dimensions may have names, or None if they stay in doubt."""
+    labels = "".join(_LABELS.get(name.lower(), "T") for name in names)
+    if len(labels) == len(shape) and "Y" in labels and "X" in labels:
+        return from_labels(shape, labels)
+    return None if "Z" in labels else guess(shape, alone=alone)
 
 
 def pick(path: Path, images: Mapping[str, Item], request: Request, describe: Callable[[Item], object]) -> str:

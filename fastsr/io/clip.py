@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from fastsr.core.limits import excess
 from fastsr.io.errors import FileError
@@ -55,6 +58,8 @@ class Clip:
     companions: frozenset[Path] = frozenset()  # other files whose frames this one includes
     fields: str | None = None  # which of an interlaced frame's comes first: "top" or "bottom"
     warning: str | None = None  # what is amiss with a file that can still be read
+    masks: "Clip | None" = None  # the flags or the weights that the file gives its pixels
+    planes: tuple[Callable[[], Reader], ...] = ()  # in place of `open`, for each plane of a volume
 
     def __post_init__(self) -> None:
         require_within_limits(self.path, (self.count, *self.stored_shape))
@@ -70,6 +75,11 @@ class Clip:
         height, width, *channels = self.stored_shape
         return (width, height, *channels) if self.transposed else self.stored_shape
 
+    def all_usable(self) -> "Clip":
+        """Return masks that hide nothing."""
+        shape = self.shape[:2]
+        return Clip(self.path, self.count, shape, Metadata(np.dtype(bool)), partial(_open_ones, shape), windowed=True)
+
     def stored_window(self, rows: slice, cols: slice) -> tuple[slice, slice]:
         """Return where an upright window, with explicit bounds, lies in the stored frame."""
         reverse_rows, reverse_cols, transpose = _TURNS.get(self.orientation, _UPRIGHT)
@@ -80,6 +90,10 @@ class Clip:
             slice(height - rows.stop, height - rows.start) if reverse_rows else rows,
             slice(width - cols.stop, width - cols.start) if reverse_cols else cols,
         )
+
+
+def _open_ones(shape: tuple[int, ...]) -> Reader:
+    return lambda index, rows, cols: np.broadcast_to(True, shape)[rows, cols]
 
 
 def require_within_limits(path: Path, shape: tuple[int, ...]) -> None:

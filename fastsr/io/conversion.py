@@ -30,13 +30,14 @@ class Written:
     clipped : int
         The pixels in which some channel lay outside the type's range and was clipped.
     missing : int
-        The pixels in which some channel was NaN and was stored as 0. Float files keep NaN.
+        The pixels in which some channel was NaN and was stored as `missing_as` says. Float files keep NaN.
     gain : float
         The factor on the values: 1, unless 8 bits were asked of a 16-bit input or the reverse.
     developed : bool
         Whether raw counts were turned into sRGB (linear sRGB, in a float file), or HDR values into sRGB.
     dropped : tuple of str
         What the input had and the file lacks, such as ``"EXIF"`` or ``"subtitles"``.
+    missing_as : {"0", "transparent", "nodata", "masked"}
     """
 
     path: Path
@@ -46,6 +47,7 @@ class Written:
     gain: float = 1.0
     developed: bool = False
     dropped: tuple[str, ...] = ()
+    missing_as: str = "0"
 
 
 def stored_dtype(path: Path, metadata: Metadata, dtype: DTypeLike | None, image_dtype: DTypeLike) -> np.dtype[Any]:
@@ -87,7 +89,13 @@ class Converter:
         elif not (self._raw or self._hdr) and self._source and {self._source.name, dtype.name} == set(_DISPLAY_TYPES):
             self._gain = np.iinfo(dtype).max / np.iinfo(self._source).max
         self._clipped = self._missing = 0
+        self.missing_as = "0"  # a writer that can do better says so
         self._low, self._high, self._fractional = np.inf, -np.inf, False
+
+    @property
+    def gain(self) -> float:
+        """The factor on the values."""
+        return self._gain
 
     def described(self, placement: Placement) -> Placement:
         """Return the placement with the metadata that is true of the converted pixels."""
@@ -151,7 +159,9 @@ class Converter:
                     "write float32 to a .tif, or scale them first"
                 )
         developed, dropped = bool(self._raw or self._hdr), self._dropped(placement)
-        return Written(self.path, self.dtype, self._clipped, self._missing, self._gain, developed, dropped)
+        return Written(
+            self.path, self.dtype, self._clipped, self._missing, self._gain, developed, dropped, self.missing_as
+        )
 
     def _dropped(self, placement: Placement) -> tuple[str, ...]:
         metadata, signal, video = placement.metadata, placement.metadata.signal, self._format.writer == "video_encoder"
@@ -160,6 +170,9 @@ class Converter:
             "EXIF": metadata.exif,
             "colour profile": metadata.icc_profile,
             "pixel size": metadata.pixel_size,
+            "FITS header": metadata.fits_header,
+            "georeferencing": metadata.geo and (metadata.geo.crs or metadata.geo.transform),
+            "channel names": any(metadata.channel_names or ()),
             "pixel aspect": metadata.pixel_aspect and abs(placement.aspect - 1) > 0.005 and not video,
             "HDR tags": signal and signal.hdr and not video,
             "bits past 10": self._format.name == "MP4" and self.dtype.itemsize > 1 and bits > 10,
@@ -195,6 +208,10 @@ class Converted:
             pixels = np.asarray(self.source[band.start : band.stop, cols.start : cols.stop])
             target[:] = self.converter(pixels.reshape(target.shape))
         return out
+
+    def missing(self, window: tuple[slice, slice]) -> Array:
+        """Return which pixels of a window are NaN in some channel."""
+        return np.asarray(np.isnan(np.atleast_3d(self.source[window])).any(axis=2))
 
     def tiles(self, side: int) -> Iterator[tuple[slice, slice]]:
         """Yield the windows of square tiles, row by row."""

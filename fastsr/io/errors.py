@@ -11,7 +11,7 @@ from types import FrameType
 # The modules that parse files. On damaged data they raise any kind of exception, so the kind alone tells nothing.
 _DECODERS = re.compile(
     r"(astropy|av|h5py|imagecodecs|imageio|numpy\.lib\.(_?format|_?npyio)\w*|numpy\._core\.memmap|PIL"
-    r"|pillow_heif|rawpy|tifffile|xml|zarr|zipfile)\."
+    r"|pillow_heif|rasterio|rawpy|tifffile|xml|zarr|zipfile)\."
 )
 _WRONG_CALL = re.compile(r"(keyword|positional)(-only)? argument|multiple values for|^Argument '")
 _SYSTEM_FAULTS = (errno.ENOENT, errno.EACCES, errno.EMFILE, errno.ENFILE)

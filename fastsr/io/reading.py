@@ -12,10 +12,12 @@ import numpy as np
 
 from fastsr.core.arrays import require_memory
 from fastsr.io.clip import Clip, Request, require_within_limits
+from fastsr.io.coordinates import on_one_canvas
 from fastsr.io.errors import FileError
 from fastsr.io.fields import split
 from fastsr.io.finding import Sources, find
 from fastsr.io.formats import format_of, handler
+from fastsr.io.layers import planes_of, require_time, stated_masks
 from fastsr.io.lazy import FrameSource, LazyFrames
 from fastsr.io.metadata import Array, Metadata
 
@@ -32,6 +34,7 @@ class Footage:
         (frame, row, col) or (frame, row, col, channel), upright, in the files' own type and units.
     masks : numpy.ndarray or LazyFrames or None
         (frame, row, col), False where a frame is transparent, and in the rows that a field lacks. None if no pixel is.
+        Nodata, mask bands and FITS flags count too. With a FITS plane of errors or weights, they are float32 weights.
     bayer : str or None
         The colours of the top left 2x2 pixels, such as ``"RGGB"``, if the frames are mosaics.
     names : tuple of str
@@ -44,6 +47,8 @@ class Footage:
         The files that were passed over as strays or as earlier output.
     fields : str or None
         ``"top"`` or ``"bottom"``, whichever comes first, if the frames are the fields of interlaced ones.
+    planes : tuple of numpy.ndarray or LazyFrames
+        The frames of each plane, if volumes were read; `frames` are then those of the first. Otherwise empty.
     """
 
     frames: Array | LazyFrames = field(repr=False)
@@ -54,6 +59,7 @@ class Footage:
     frame_metadata: tuple[Metadata, ...] = field(repr=False)
     skipped: tuple[Path, ...]
     fields: str | None = None
+    planes: tuple[Array | LazyFrames, ...] = field(default=(), repr=False)
 
 
 def read(
@@ -64,6 +70,7 @@ def read(
     lazy: bool = False,
     axes: str | None = None,
     dataset: str | int | None = None,
+    volumes: bool = False,
     fields: str | None = None,
     keep_location: bool = False,
     cache_bytes: int = 64 * 2**20,
@@ -81,10 +88,12 @@ def read(
     lazy : bool, optional
         Whether to leave the pixels in their files until they are indexed.
     axes : str, optional
-        The role of each stored axis of a TIFF, FITS, npy, Zarr or HDF5 array: T (frames), Y, X, C (channels), or
-        the one index to take. ``"T2YX"`` is the time series of the third plane of a 4-D stack.
+        The role of each stored axis of a TIFF, FITS, npy, Zarr or HDF5 array: T (frames), Z (planes), Y, X,
+        C (channels), or the one index to take. ``"T2YX"`` is the time series of the third plane of a 4-D stack.
     dataset : str or int, optional
         The HDF5 or Zarr array, FITS extension or TIFF series to read from a file that has several.
+    volumes : bool, optional
+        Whether files with depth are read, into `planes`. Otherwise they are refused.
     fields : {"top", "bottom", "none"}, optional
         Which field of interlaced frames comes first, or that they are progressive. By default as a video says.
         Each field becomes a frame whose other rows are masked.
@@ -111,6 +120,7 @@ def read(
     """
     select = select or slice(None)
     clips, skipped = find(sources, exclude, Request(axes, dataset, location=keep_location, select=select))
+    require_time(clips, volumes=volumes, told=axes is not None)
     selected = _select(clips, select, lazy=lazy)
     clips = _prepared(clips, selected, fields)
     selected = [
@@ -134,11 +144,14 @@ def read(
     if frames.ndim == 4 and all(clip.may_be_grey for clip in used.values()) and _is_grey(frames):
         frames = replace(frames, shape=frames.shape[:3])
     if not lazy:
-        _require_room(first, frames.shape)
+        _require_room(first, (len(first.planes) or 1, *frames.shape))
     masks = LazyFrames(source, frames.shape[:3], np.dtype(bool), of_masks=True)
     masked = any(clip.opaque_from is not None for clip in used.values()) and not all(map(np.all, _bands(masks)))
+    if stated := stated_masks(frames):
+        masks, masked = stated, True
+    planes = tuple(plane if lazy else plane[:] for plane in planes_of(frames))
     return Footage(
-        frames if lazy else frames[:],
+        planes[0] if planes else frames if lazy else frames[:],
         None if not masked else masks if lazy else masks[:],
         first.bayer,
         tuple(_name(clips[number], index) for number, index in selected),
@@ -146,6 +159,7 @@ def read(
         tuple(metadata[number] for number, _ in selected),
         tuple(skipped),
         first.fields,
+        planes,
     )
 
 
@@ -158,7 +172,7 @@ def _prepared(clips: list[Clip], selected: list[tuple[int, int]], fields: str | 
     step = indices[1] - indices[0] if len(indices) > 1 else 1
     span = range(indices[0], indices[-1] + step, step) if len(used) == 1 else None
     prepared = list(clips)
-    for number, clip in zip(numbers, used, strict=True):
+    for number, clip in zip(numbers, on_one_canvas(used), strict=True):
         if clip.warning:
             logging.getLogger("fastsr").warning("%s: %s", clip.path, clip.warning)
         recording = clip.metadata.recording and clip.metadata.recording.selected(span)
@@ -197,7 +211,8 @@ def _native_dtype(clip: Clip) -> np.dtype[np.generic]:
 
 
 def _layout(clip: Clip) -> str:
-    return f"{clip.shape} {_native_dtype(clip)}" + (f" {clip.bayer}" if clip.bayer else "")
+    depth = f" in {len(clip.planes)} planes" if clip.planes else ""
+    return f"{clip.shape} {_native_dtype(clip)}" + (f" {clip.bayer}" if clip.bayer else "") + depth
 
 
 def _upright_metadata(clip: Clip, inputs: tuple[Path, ...]) -> Metadata:

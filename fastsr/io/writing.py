@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastsr.core.files import replacing
-from fastsr.io.conversion import Converted, Converter, Written, stored_dtype
+from fastsr.io.adapting import adapted, converted, upside_down
+from fastsr.io.conversion import Converter, Written, stored_dtype
 from fastsr.io.destination import NEEDS_RAW, check_output
 from fastsr.io.errors import FileError
 from fastsr.io.finding import PathLike
@@ -84,10 +85,13 @@ def _placement(path: PathLike, metadata: Metadata | None, scale: float | Pair, o
 
 def save(path: Path, source: Any, placement: Placement, dtype: DTypeLike | None, *, overwrite: bool) -> Written:
     """Convert and write an array, or anything that is sliced like one, to a path that has been checked."""
+    source, dtype = adapted(path, source, placement, dtype)
     converter = _converter(path, source, placement.metadata, dtype)
     placement, shape = converter.described(placement), _squeezed(source.shape)
     with replacing(path, overwrite=overwrite) as draft:
-        handler(path, writing=True).save(draft, Converted(source, shape, converter), placement)
+        handler(path, writing=True).save(
+            draft, converted(path, source, shape, converter, placement.metadata), placement
+        )
         if placement.metadata.exif and format_of(path).name in ("TIFF", "DNG"):
             from fastsr.io.exif import add_to_tiff
 
@@ -148,11 +152,11 @@ def write_video(
     def convert(number: int, pixels: Array) -> Array:
         if pixels.shape != shape:
             raise FileError(f"{path}: image {number} is {pixels.shape}, but the first is {shape}")
-        return converter(pixels.reshape(_squeezed(shape)))
+        return converter(pixels.reshape(_squeezed(shape))[:: -1 if upside_down(target, metadata) else 1])
 
     with replacing(target, overwrite=overwrite) as draft:
-        converted = itertools.starmap(convert, enumerate(itertools.chain([first], arrays)))
-        handler(target, writing=True).save(draft, converted, placement)
+        stored = itertools.starmap(convert, enumerate(itertools.chain([first], arrays)))
+        handler(target, writing=True).save(draft, stored, placement)
         return converter.finish(placement)
 
 

@@ -77,11 +77,12 @@ class Burst:
         sample = telling_sample(stack) if fills else sample
         return cls(stack, Levels.of(sample), stack.full_weight(), mosaic, dtype, sample.density)
 
-    def calibrated(self, dark: Any, flat: Any) -> "Burst":
+    def calibrated(self, dark: Any, flat: Any, saturation: Any = None) -> "Burst":
         """Return the burst less a dark frame and over a flat field. Each may be a stack, or None."""
         if dark is None and flat is None:
             return self
-        stack = self.stack.calibrated(Calibration.of(dark, flat, self.stack.shape[1:], self.pitch))
+        calibration = Calibration.of(dark, flat, self.stack.shape[1:], self.pitch)
+        stack = self.stack.calibrated(calibration._replace(saturation=saturation))
         return replace(self, stack=stack, levels=Levels.of(telling_sample(stack)))
 
     def described(self, pointing: Any, exposure_times: Any) -> "Burst":

@@ -19,6 +19,9 @@ class Calibration(NamedTuple):
     flat: Array | None
     """Its mean is 1 in each colour, so that it keeps the frames' units."""
 
+    saturation: float | None = None
+    """The stored value from which samples are clipped. No correction makes them known, so they stay that high."""
+
     @classmethod
     def of(cls, dark: Any, flat: Any, shape: tuple[int, ...], pitch: int) -> "Calibration":
         """Combine one frame or a stack of each, for frames of a `shape` whose colours repeat every `pitch` pixels."""
@@ -31,8 +34,11 @@ class Calibration(NamedTuple):
         """Return a (row, col, channel) window as an ideal sensor would have given it."""
         module = module_of(values)
         with np.errstate(over="ignore", invalid="ignore"):  # masked pixels may hold anything
-            values = values if self.dark is None else values - to_module(self.dark[rows, columns], module)
-            return values if self.flat is None else values / to_module(self.flat[rows, columns], module)
+            light = values if self.dark is None else values - to_module(self.dark[rows, columns], module)
+            light = light if self.flat is None else light / to_module(self.flat[rows, columns], module)
+            if self.saturation is not None and (clipped := values >= self.saturation).any():
+                light[clipped] = np.maximum(light[clipped], self.saturation)
+        return light
 
 
 def _frames(given: Any, shape: tuple[int, ...], name: str) -> Any:
@@ -53,12 +59,10 @@ def _combined(stack: Any, levels: Array | None = None) -> Array:
     """Return the mean of the middle half of each pixel's values. It has no cosmic rays, nor the steps of a median."""
     count, height, width, *channels = stack.shape
     combined = np.empty((height, width, *(channels or [1])), np.result_type(stack.dtype, np.float32))
-    # Frames that decode only whole are read once.
-    source = stack if getattr(stack, "windowed", True) else stack[:]
     rows, spare = max(_STRIP // (count * combined[0].size), 1), (count + 1) // 4
     for top in range(0, height, rows):
         strip = combined[top : top + rows]
-        values = np.array(to_module(source[:, top : top + rows]), combined.dtype).reshape(count, *strip.shape)
+        values = np.array(to_module(stack[:, top : top + rows]), combined.dtype).reshape(count, *strip.shape)
         values[~np.isfinite(values)] = np.nan
         values /= 1 if levels is None else levels[:, None, None, None]
         values.sort(axis=0)

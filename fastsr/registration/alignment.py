@@ -20,7 +20,7 @@ from fastsr.registration.links import register_linked, with_the_majority, withou
 from fastsr.registration.photometry import anchored_lighting, fit_lighting, fit_shading
 from fastsr.registration.pointed import Pointed, near, pointed
 from fastsr.registration.pyramid import Pyramid
-from fastsr.registration.reference import BlankReferenceError, fault, first_usable
+from fastsr.registration.reference import PLAIN, BlankReferenceError, fault, first_usable, structure
 from fastsr.registration.selection import clearest, select
 from fastsr.registration.tracking import track
 from fastsr.request import Correction, Request
@@ -88,12 +88,15 @@ def align(burst: Burst, request: Request) -> Alignment:
 
 
 def _may_change_reference(pyramid: Pyramid, frames: Array, request: Request) -> bool:
-    """Return whether frames that have little of the first are a reason to leave it out. A mosaic's are not."""
+    """Return whether the first frame is left out if the others have little of it. Not so in a mosaic or faint field."""
     burst, pointing = pyramid.burst, pyramid.burst.pointing
     if request.reference != "auto" or not isinstance(request.motion, str) or request.grid.box.shape != burst.shape:
         return False
     assert pyramid.reference is not None
-    return not pointing or bool(not pyramid.sources and near(pointing, pyramid.reference, frames, burst.shape).all())
+    if not pointing:
+        return True
+    picture = not pyramid.sources and structure(pyramid.references[0]) > PLAIN
+    return picture and bool(near(pointing, pyramid.reference, frames, burst.shape).all())
 
 
 def _by_coordinates(pyramid: Pyramid, frames: Array, found: Registered, request: Request) -> Pointed | None:

@@ -12,7 +12,7 @@ MASKED, BLANK = "too little of it is usable", "it is blank"
 _WITNESSES = 5  # frames that tell whether a burst shows anything
 _BROADEST_NOISE = 1.22  # what a blur of 1.5 thumbnail pixels leaves over what it takes; white noise gives 0.94
 _HIGHEST_NOISE = 6.0  # deviations that noise does not reach in the pixels of a thumbnail
-_PLAIN = 1.5  # the `structure` from which frames plainly show something
+PLAIN = 1.5  # the `structure` from which frames plainly show something
 
 
 class BlankReferenceError(ValueError):
@@ -48,7 +48,7 @@ def fault(burst: Burst, thumbnail: Views, others: Array) -> str | None:
     if not len(others) or structure(thumbnail) >= 1:
         return None
     # Where all frames are faint, one that is a little fainter is not blank.
-    shown = sum(structure(thumbnail_of(burst, frame)) > _PLAIN for frame in spread(others, _WITNESSES).tolist())
+    shown = sum(structure(thumbnail_of(burst, frame)) > PLAIN for frame in spread(others, _WITNESSES).tolist())
     return BLANK if shown >= min(len(others), 2) else None
 
 

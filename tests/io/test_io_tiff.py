@@ -68,7 +68,7 @@ def test_hyperstacks(colour, assert_reads):
     assert assert_reads("stack.tif", colour).metadata.pixel_size == (0.5, 0.25)
     described = {"axes": "TZYX", "PhysicalSizeX": 200, "PhysicalSizeXUnit": "nm", "PhysicalSizeY": 0.3}
     tifffile.imwrite("stack.ome.tif", planes, photometric="minisblack", metadata=described)
-    with pytest.raises(io.FileError, match=r"stack.ome.tif: .*\(TZYX\) are ambiguous"):
+    with pytest.raises(io.FileError, match=r"stack.ome.tif: holds volumes of 3 planes"):
         io.read("stack.ome.tif")
     assert assert_reads("stack.ome.tif", colour[..., 2], axes="T2YX").metadata.pixel_size == (0.3, 0.2)
 

@@ -11,6 +11,7 @@ from fastsr.io.errors import FileError
 _WIDE = ("float32", "float64", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64")
 _EIGHT, _SIXTEEN = ("uint8",), ("uint8", "uint16")
 _PHOTO = ("EXIF", "colour profile")
+_NAMED = ("pixel size", "channel names")
 _RAW = ".cr2 .cr3 .crw .nef .nrw .arw .sr2 .srf .orf .rw2 .rwl .raf .pef .srw .3fr .fff .iiq .erf .kdc .mef .mos .mrw"
 _VIDEO = ".avi .ser .webm .mpg .mpeg .vob .mts .m2ts .ts .wmv .asf .3gp .flv .ogv .mxf .dv .y4m .h264 .hevc"
 # These are for video, which they would open by content, or for documents.
@@ -49,11 +50,11 @@ FORMATS = (
     _picture("Netpbm", ".ppm .pgm .pnm", 1_000_000),
     _picture("TGA", ".tga", 65_535),
     _picture("QOI", ".qoi", 20_000),
-    Format("TIFF", ".tif .tiff .btf", "tiff", "tiff", keeps=(*_PHOTO, "pixel size")),
+    Format("TIFF", ".tif .tiff .btf", "tiff", "tiff", keeps=(*_PHOTO, *_NAMED, "georeferencing")),
     Format("npy", ".npy", "npy", "npy"),
-    Format("Zarr", ".zarr", "zarr_arrays", "zarr_arrays", keeps=("pixel size",)),
+    Format("Zarr", ".zarr", "zarr_arrays", "zarr_arrays", keeps=_NAMED),
     Format("HDF5", ".h5 .hdf5", "hdf5"),
-    Format("FITS", ".fits .fit .fts .fz", "fits", "fits", keeps=("pixel size",)),
+    Format("FITS", ".fits .fit .fts .fz", "fits", "fits", keeps=("pixel size", "FITS header")),
     Format("DNG", ".dng", "raw", "dng", ("uint16",), False, 26_000, ("EXIF",)),  # 4 GB
     Format("camera raw", _RAW, "raw"),
     Format("MP4", ".mp4 .mov .m4v", "video", "video_encoder", _SIXTEEN, False, 16_384),

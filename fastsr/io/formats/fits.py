@@ -2,6 +2,7 @@
 
 import re
 import weakref
+from collections.abc import Callable
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -11,55 +12,139 @@ import numpy as np
 from astropy.io import fits
 
 from fastsr.io.axes import Axes, pick
-from fastsr.io.clip import Clip, Request
+from fastsr.io.clip import Clip, Reader, Request
 from fastsr.io.conversion import Converted
 from fastsr.io.errors import FileError
-from fastsr.io.metadata import MARKER, Array, Metadata, Pair, Placement
+from fastsr.io.formats import fits_planes, fits_wcs
+from fastsr.io.metadata import MARKER, Array, Metadata, Placement
 
-# Cards that describe the input's storage, mosaic, further axes, or a pixel mapping that is not carried over.
+# Cards that describe the input's storage or mosaic.
 _STALE = re.compile(
-    r"BLANK|CHECKSUM|DATASUM|DATAM(IN|AX)|BAYERPAT|COLORTYP|[XY]BAYROFF|WCSAXES.?|LTV\d|LTM\d_\d|(DATA|TRIM|BIAS)SEC"
-    r"|C(TYPE|UNIT|RPIX|RVAL|DELT|ROTA)[3-9].?|(PC|CD)([3-9]_\d|\d_[3-9]).?"
+    r"BLANK|CHECKSUM|DATASUM|DATAM(IN|AX)|BAYERPAT|COLORTYP|[XY]BAYROFF|(DATA|TRIM|BIAS|CCD|DET)SEC"
+    r"|EXT(NAME|VER|LEVEL)|INHERIT|NEXTEND|NGOODPIX|(GOOD|SNR)(MIN|MAX|MEAN)"
 )
-_PITCH_AXIS = {"XPIXSZ": 1, "YPIXSZ": 2, "PIXSIZE1": 1, "PIXSIZE2": 2, "SECPIX1": 1, "SECPIX2": 2}
-_PITCH_AXIS |= dict.fromkeys(("PIXSCALE", "SECPIX", "IM_SCALE"), 1)
+_COMMENTARY = ("COMMENT", "HISTORY", "")
+# Cards that go with the size of a pixel, and the powers of its width and height that they go with.
+_OF_A_PIXEL = {
+    **dict.fromkeys(("XPIXSZ", "PIXSIZE1", "SECPIX1", "PIXSCAL1", "PXSCAL1"), (1, 0)),
+    **dict.fromkeys(("YPIXSZ", "PIXSIZE2", "SECPIX2", "PIXSCAL2", "PXSCAL2"), (0, 1)),
+    **dict.fromkeys(("PIXSCALE", "SECPIX", "IM_SCALE"), (1, 0)),
+    **dict.fromkeys(("PIXAR_SR", "PIXAR_A2"), (1, 1)),
+}
+_OF_A_VALUE = ("SATURATE", "SATLEVEL", "SKYLEVEL", "MDRIZSKY", "PEDESTAL")
+_PER_AREA = re.compile(
+    r"(?<![a-z])(sr|ster(ad(ian)?)?|arc ?(sec|min)[a-z]*|deg(ree)?s?|beam|[mu]?K|kelvin|k?R|rayleighs?|MSB|I/F|gauss"
+    r"|k?m/s)(?![a-z])|^k?m s-1$",
+    re.IGNORECASE,
+)
+_COUNTS = re.compile(r"(|adus?|dn|counts?|cts?|electrons?|e-?|photons?|ph|data value)( ?/ ?pix(el)?)?", re.IGNORECASE)
+_NOT_TIME = re.compile(r"FREQ|WAVE|AWAV|WAVN|VEL|VRAD|VOPT|FELO|ZOPT|ENER|LAMBDA|STOKES")
 
 
 def describe(path: Path, request: Request) -> Clip:
-    """Describe the file's science image or cube, or the requested extension."""
+    """Describe the file's science image or cube, or the requested extension, with its flags and errors."""
     with path.open("rb") as file, fits.open(file, memmap=False) as units:
-        images = {
-            unit.name if unit.name and units[unit.name] is unit else str(number): unit
-            for number, unit in enumerate(units)
-            if unit.is_image and len(unit.shape) >= 2
-        }
-        # Named extensions beside the science image are its errors and flags; unnamed ones may be anything.
-        science = [name for name in ("SCI", "PRIMARY") if name in images]
-        if request.dataset is None and science and not any(name.isdecimal() for name in images):
-            images = {science[0]: images[science[0]]}
-        unit = images[pick(path, images, request, lambda image: image.shape)]
-        header, shape, number = unit.header.copy(), unit.shape, units.index(unit)
+        unit = _chosen(path, units, request)
+        header, shape = _inherited(unit.header, units[0].header), unit.shape
         marked = header.get("CREATOR") == MARKER
-        axes = Axes.resolve(path, shape, request.axes or _letters(shape, colour=marked or not request.alone))
+        letters = request.axes or _letters(header, shape, colour=marked or not request.alone)
+        axes = Axes.resolve(path, shape, letters, str(header.get("CTYPE3", "")))
         dtype = unit.section[tuple(slice(length - 1, length) for length in shape)].dtype  # after BZERO and BSCALE
+        readers = axes.readers(_Section, path, units.index(unit))
+        masks = _masks(path, units, unit, header, axes, dtype) if len(readers) == 1 else None
+        tables = fits_wcs.tables_of(header, units)
+    size = (header.get("YPIXSZ"), header.get("XPIXSZ"))
+    metadata = Metadata(
+        dtype,
+        size if all(map(_is_positive, size)) else None,
+        fits_header=header.tostring(),
+        fits_tables=tables,
+        located=fits_wcs.is_located(header),
+        row_order=str(header.get("ROWORDER", "")).strip().upper() or None,
+        exposure_time=_exposure_time(header),
+    )
+    bayer = _bayer(path, header, axes.frame_shape[0]) if len(axes.frame_shape) == 2 else None
+    return axes.clip(path, metadata, readers, windowed=True, bayer=bayer, marked=marked, masks=masks)
+
+
+def _chosen(path: Path, units: Any, request: Request) -> Any:
+    images = {
+        unit.name if unit.name and units[unit.name] is unit else str(number): unit
+        for number, unit in enumerate(units)
+        if unit.is_image and len(unit.shape) >= 2
+    }
+    if request.dataset is None:
+        # Named extensions beside the science image are its errors and flags; unnamed ones may be anything.
+        science = next((name for name in ("SCI", "PRIMARY", "IMAGE") if name in images), None)
+        auxiliary = (*fits_planes.FLAGS, *fits_planes.POWERS)
+        kept = {
+            name: unit
+            for name, unit in images.items()
+            if (unit.name in (science, "") if science else unit.name not in auxiliary)
+        }
+        images = kept or images
+    else:  # an extension also goes by its number, and by its name and version
+        names = {
+            name: unit
+            for unit in images.values()
+            for name in (str(units.index(unit)), unit.name, f"{unit.name},{unit.ver}")
+            if name != unit.name or unit.name in images
+        }
+        if (unit := (names | images).get(str(request.dataset).upper())) is not None:
+            return unit
+    return images[pick(path, images, request, lambda image: f"({image.name},{image.ver}) {image.shape}")]
+
+
+def _inherited(own: Any, primary: Any) -> Any:
+    """Return an image's header, followed by the cards of the primary one that it does not have."""
+    header = own.copy()
+    for card in () if own is primary else primary.copy(strip=True).cards:
+        if card.keyword in _COMMENTARY or card.keyword not in header:
+            header.append(card, bottom=True)
     for card in header.cards:
         card.verify("silentfix+ignore")  # capture programs bend the standard
-    size = (header.get("YPIXSZ"), header.get("XPIXSZ"))
-    known = all(isinstance(side, int | float) and side > 0 for side in size)
-    return Clip(
-        path,
-        axes.count,
+    return header
+
+
+def _is_positive(value: object) -> bool:
+    return isinstance(value, int | float) and value > 0
+
+
+def _exposure_time(header: Any) -> float | None:
+    times = (header.get(key) for key in ("EXPTIME", "EXPOSURE", "XPOSURE"))
+    return next(filter(_is_positive, times), None) if _COUNTS.fullmatch(str(header.get("BUNIT", "")).strip()) else None
+
+
+def _masks(path: Path, units: Any, science: Any, header: Any, axes: Axes, dtype: np.dtype[Any]) -> Clip | None:
+    def reader(unit: Any) -> Callable[[], Reader]:
+        return partial(axes.reader, _Section, path, units.index(unit))
+
+    if science.name in (*fits_planes.FLAGS, *fits_planes.POWERS):
+        return None
+    flags, errors = (fits_planes.beside(units, science, names) for names in (fits_planes.FLAGS, fits_planes.POWERS))
+    # astropy turns blanks into NaN, except in unsigned integers.
+    blank = header.get("BLANK") if dtype.kind in "ui" else None
+    blank = int(blank + header.get("BZERO", 0)) if isinstance(blank, int) else None
+    if flags is None and errors is None and blank is None:
+        return None
+    weights = fits_planes.Weights(
+        reader(science),
         axes.frame_shape,
-        Metadata(dtype, size if known else None, fits_header=header.tostring()),
-        partial(axes.reader, _Section, path, number),
-        windowed=True,
-        bayer=_bayer(path, header, axes.frame_shape[0]) if len(axes.frame_shape) == 2 else None,
-        marked=marked,
+        None if flags is None else reader(flags),
+        0 if flags is None else fits_planes.harmful_bits(header, flags),
+        None if errors is None else reader(errors),
+        0 if errors is None else fits_planes.power_of(errors),
+        blank,
     )
+    kind = np.dtype(bool if errors is None else np.float32)
+    return Clip(path, axes.count, axes.frame_shape[:2], Metadata(kind), weights, windowed=True)
 
 
-def _letters(shape: tuple[int, ...], *, colour: bool) -> str | None:
+def _letters(header: Any, shape: tuple[int, ...], *, colour: bool) -> str | None:
     leading = shape[:-2]
+    kinds = (str(header.get(f"CTYPE{len(shape) - axis}", "")) for axis, length in enumerate(leading) if length > 1)
+    if any(map(_NOT_TIME.match, kinds)):
+        return None
     if leading == (3,):
         return "CYX" if colour else None
     if sum(length > 1 for length in leading) <= 1:
@@ -93,47 +178,64 @@ class _Section:
         return np.asarray(self._section[key[:-1]][..., key[-1]])
 
 
-def _regrid(header: Any, scale: Pair, origin: Pair) -> None:
-    """Rewrite the world coordinates, SIP distortion included, for the output's grid."""
-    factor, start = {1: scale[1], 2: scale[0]}, {1: origin[1], 2: origin[0]}
-    for key in [key for key in header if re.fullmatch(r"CTYPE[12][A-Z]?", key)]:
-        axis, version = key[5], key[6:]
-        header.setdefault(f"CRPIX{axis}{version}", 0.0)
-        if f"CD{axis}_1{version}" not in header and f"CD{axis}_2{version}" not in header:
-            header.setdefault(f"CDELT{axis}{version}", 1.0)
-    for key, value in list(header.items()):
-        if not isinstance(value, int | float):
-            continue
-        if found := re.fullmatch(r"CRPIX([12])[A-Z]?", key):
-            axis = int(found[1])
-            header[key] = factor[axis] * (value - 0.5 - start[axis]) + 0.5  # FITS counts pixels from 1
-        elif found := re.fullmatch(r"(?:CDELT|CD[12]_)([12])[A-Z]?", key):
-            header[key] = value / factor[int(found[1])]
-        elif found := re.fullmatch(r"PC([12])_([12])[A-Z]?", key):
-            header[key] = value * factor[int(found[1])] / factor[int(found[2])]
-        elif found := re.fullmatch(r"([AB])P?_(\d)_(\d)", key):
-            powers = factor[1] ** int(found[2]) * factor[2] ** int(found[3])
-            header[key] = value * factor[1 if found[1] == "A" else 2] / powers
-        elif key in _PITCH_AXIS:
-            header[key] = value / factor[_PITCH_AXIS[key]]
+def flux_factor(placement: Placement) -> float:
+    """Return the factor that makes values at the frames' scale true under the frame's own unit and zero point."""
+    metadata = placement.metadata
+    if metadata.fits_header is None:
+        return 1.0
+    per_area = _PER_AREA.search(str(fits.Header.fromstring(metadata.fits_header).get("BUNIT", "")))
+    area = 1 if per_area else 1 / (placement.scale[0] * placement.scale[1])
+    return area * (metadata.restoration.gain if metadata.restoration else 1)
 
 
 def save(path: Path, image: Converted, placement: Placement) -> None:
-    """Write a FITS image, with channels as planes."""
-    header = fits.Header.fromstring(placement.metadata.fits_header or "")
-    header.strip()
+    """Write a FITS image with channels as planes, and then its weights and errors. It has had its `flux_factor`."""
+    restoration, factor = placement.metadata.restoration, flux_factor(placement)
+    header = _header(placement, image.shape, factor)
+    units = [fits.PrimaryHDU(_planes(image[:, :]), header)]
+    if restoration and restoration.weights is not None:
+        units.append(_extension("WHT", restoration.weights, header, "How many usual frames count at each pixel"))
+    if restoration and restoration.errors is not None:
+        errors = _planes(np.asarray(restoration.errors * factor, np.float32))
+        units.append(_extension("ERR", errors, header, "The standard deviation of each pixel's error"))
+        units[-1].header.extend(header["BUNIT*"].cards)
+    if len(units) > 1:
+        units[0].name = "SCI"
+    encoded = BytesIO()  # astropy overlooks some short writes to a file, and fails in reporting others
+    fits.HDUList(units).writeto(encoded, output_verify="silentfix+ignore")
+    path.write_bytes(encoded.getbuffer())
+
+
+def _planes(pixels: Array) -> Array:
+    return pixels if pixels.ndim == 2 else np.moveaxis(pixels, 2, 0).copy()
+
+
+def _extension(name: str, pixels: Array, science: Any, comment: str) -> Any:
+    unit = fits.ImageHDU(pixels, fits_wcs.only_coordinates(science), name)
+    unit.header.add_comment(comment)
+    return unit
+
+
+def _header(placement: Placement, shape: tuple[int, ...], factor: float) -> Any:
+    metadata, (down, across) = placement.metadata, placement.scale
+    header = fits_wcs.regridded(metadata, placement.to_frame, shape)
     for key in {key for key in header if _STALE.fullmatch(key)}:
         header.remove(key, remove_all=True)
-    _regrid(header, placement.scale, placement.origin)
+    factors = {key: across**-x * down**-y for key, (x, y) in _OF_A_PIXEL.items()} | dict.fromkeys(_OF_A_VALUE, factor)
+    for key, each in factors.items():
+        if isinstance(header.get(key), int | float):
+            header[key] *= each
     if density := placement.density(1):
         header["XPIXSZ"], header["YPIXSZ"] = 1 / density[0], 1 / density[1]
-    if placement.metadata.fits_header is None:
+    if metadata.fits_header is None:
         header["ROWORDER"] = "TOP-DOWN"
-    if "CREATOR" in header:
-        header.add_history(f"Input created by {header['CREATOR']}")
+    history = [f"Input created by {header['CREATOR']}"] if "CREATOR" in header else []
+    if metadata.restoration:
+        header["NCOMBINE"] = (metadata.restoration.count, "frames that were used")
+        history += metadata.restoration.history
+    if factor != 1:
+        history.append(f"Values multiplied by {factor:.6g} to keep the photometry")
+    for line in history:
+        header.add_history(line.encode("unicode_escape").decode())  # a header holds only printable ASCII
     header["CREATOR"] = (MARKER, "")
-    pixels = image[:, :]
-    unit = fits.PrimaryHDU(pixels if pixels.ndim == 2 else np.moveaxis(pixels, 2, 0).copy(), header)
-    encoded = BytesIO()  # astropy overlooks some short writes to a file, and fails in reporting others
-    unit.writeto(encoded, output_verify="silentfix+ignore")
-    path.write_bytes(encoded.getbuffer())
+    return header

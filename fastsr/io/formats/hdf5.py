@@ -1,27 +1,57 @@
 """HDF5, through h5py."""
 
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
-from fastsr.io.axes import Axes, guess, pick
+from fastsr.io.axes import Axes, from_names, pick
 from fastsr.io.clip import Clip, Request
+from fastsr.io.errors import FileError
 from fastsr.io.metadata import Metadata
 
 
 def describe(path: Path, request: Request) -> Clip:
-    """Describe the file's only image dataset, or the requested one."""
+    """Describe the file's only image dataset, or the requested one. It may lie in a file that this one links to."""
     with h5py.File(path, "r") as file:
-        names: list[str] = []
-        file.visit(names.append)
-        images = {name: file[name] for name in names if getattr(file[name], "ndim", 0) >= 2}
+        members = dict(_members(file, "", {file.id}))
+        images = {name: item for name, item in members.items() if getattr(item, "ndim", 0) >= 2}
+        wanted = None if request.dataset is None else str(request.dataset).strip("/")
+        if wanted and getattr(file.get(wanted), "ndim", 0) >= 2:
+            images[wanted] = file[wanted]  # a second name of one that is listed
+        for name, link in members.items():
+            if isinstance(link, h5py.ExternalLink) and (f"{wanted}/".startswith(f"{name}/") or not images):
+                raise FileError(f"{path}: {name!r} is a link to {link.path} in {link.filename}, which cannot be opened")
         name = pick(path, images, request, lambda image: image.shape)
-        shape, dtype = images[name].shape, images[name].dtype
-    axes = Axes.resolve(path, shape, request.axes or guess(shape, alone=request.alone))
-    open_reader = partial(axes.reader, _open, path, name)
-    return Clip(path, axes.count, axes.frame_shape, Metadata(dtype), open_reader, windowed=True)
+        image = images[name]
+        names = [dimension.label for dimension in image.dims]
+        letters = request.axes or from_names(image.shape, names, alone=request.alone)
+        axes = Axes.resolve(path, image.shape, letters, ", ".join(filter(None, names)))
+        companions = frozenset({Path(image.file.filename).resolve()}) - {path.resolve()}
+        return axes.clip(path, _metadata(image), axes.readers(_open, path, name), windowed=True, companions=companions)
+
+
+def _members(group: Any, prefix: str, seen: set[Any]) -> Iterator[tuple[str, Any]]:
+    """Yield each dataset once, through every kind of link, and the links that lead nowhere."""
+    for name in group:
+        if (item := group.get(name)) is None:
+            yield prefix + name, group.get(name, getlink=True)
+        elif item.id not in seen:
+            seen.add(item.id)
+            yield from (
+                _members(item, f"{prefix}{name}/", seen) if isinstance(item, h5py.Group) else [(prefix + name, item)]
+            )
+
+
+def _metadata(image: Any) -> Metadata:
+    """Read the size of a voxel, as Fiji's plugin and ilastik store it."""
+    sizes = np.ravel(image.attrs.get("element_size_um", ()))
+    if sizes.dtype.kind not in "uif" or len(sizes) not in (2, 3) or not (sizes > 0).all():
+        return Metadata(image.dtype)
+    *depth, height, width = sizes.astype(float).tolist()
+    return Metadata(image.dtype, (height, width), plane_spacing=depth[0] if depth else None)
 
 
 def _open(path: Path, name: str) -> Any:

@@ -1,31 +1,32 @@
 """TIFF in its variants, through tifffile."""
 
+import importlib
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from fastsr.core.files import checked_file
+from fastsr.io.adapting import Transparent
 from fastsr.io.axes import MOST_COLOURS, Axes, from_labels, guess, pick
 from fastsr.io.clip import Clip, Reader, Request, require_within_limits
 from fastsr.io.conversion import Converted
 from fastsr.io.errors import FileError
+from fastsr.io.formats import tiff_microscopy
 from fastsr.io.formats.npy import Mapped
+from fastsr.io.formats.tiff_microscopy import TILE, convention_for, is_rgb
 from fastsr.io.formats.tiff_pages import Pages, stacks
-from fastsr.io.metadata import MARKER, MICROMETRES_PER_INCH, Array, Metadata, Pair, Placement
+from fastsr.io.metadata import MARKER, Array, Metadata, Placement
 
-_TILE = 256
-_MICROMETRES = {
-    **dict.fromkeys(("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1.0),
-    **{"nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6, "inch": MICROMETRES_PER_INCH},
-}
+_GEO_TAGS = {33550, 33922, 34264, 34735, 42113, 50844}  # scale, tie points, matrix, keys, nodata, RPC
+_SIDECARS = (".tfw", ".tifw", ".tif.aux.xml", ".tif.msk")
 _PLAIN = {PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE, PHOTOMETRIC.CFA}
 
 
@@ -38,17 +39,24 @@ def describe(path: Path, request: Request) -> Clip:
         name = pick(path, images, request, lambda image: f"{image.shape} {image.dtype}")
         series = images[name]
         page = series.keyframe
-        axes = Axes.resolve(path, series.shape, request.axes or _letters(file, series, request), series.axes)
+        mapped = _is_mapped(path, page)
+        if mapped and len(series) == 1 and name == "0" and page.photometric != PHOTOMETRIC.PALETTE:
+            _check_pages(path, series)
+            clip: Clip = _geotiff(path).describe(path, request)
+            return clip
+        metadata = _geotiff(path).metadata_of(path) if mapped else tiff_microscopy.metadata_of(file, series)
+        axes = Axes.resolve(path, series.shape, request.axes or _letters(file, series, metadata, request), series.axes)
         _check_pages(path, series)
         companions = frozenset(Path(entry.parent.filehandle.path).resolve() for entry in series) - {path.resolve()}
         if series.dataoffset is None or companions:
-            open_reader = partial(axes.reader, Pages, path, name)
+            readers = axes.readers(Pages, path, name)
         else:
             stored = series.dtype.newbyteorder(file.byteorder)
-            open_reader = partial(axes.reader, Mapped, path, stored, series.dataoffset, series.shape)
+            readers = axes.readers(Mapped, path, stored, series.dataoffset, series.shape)
         shape, dtype, table = axes.frame_shape, series.dtype, _lookup_table(file, page)
         if table is not None:
-            shape, dtype, open_reader = shape + table.shape[1:], table.dtype, partial(_look_up, open_reader, table)
+            shape, dtype = shape + table.shape[1:], table.dtype
+            readers = tuple(partial(_look_up, open_reader, table) for open_reader in readers)
         opaque_from = _opaque_from(page) if len(shape) == 3 and table is None else None
         if opaque_from is not None:
             shape = shape[:2] if shape[2] == 2 else (*shape[:2], shape[2] - 1)
@@ -56,8 +64,9 @@ def describe(path: Path, request: Request) -> Clip:
             path,
             axes.count,
             shape,
-            Metadata(dtype, _pixel_size(file, page), page.iccprofile),
-            open_reader,
+            replace(_of_channels(metadata, series, axes, shape), dtype=dtype, icc_profile=page.iccprofile),
+            readers[0],
+            planes=readers if len(readers) > 1 else (),
             windowed=page.is_tiled or len(page.dataoffsets) > 1 or series.dataoffset is not None,
             orientation=page.tags.valueof("Orientation", 1),
             opaque_from=opaque_from,
@@ -65,6 +74,27 @@ def describe(path: Path, request: Request) -> Clip:
             marked=page.software == MARKER,
             companions=companions,
         )
+
+
+def _is_mapped(path: Path, page: Any) -> bool:
+    return any(code in page.tags for code in _GEO_TAGS) or any(path.with_suffix(each).exists() for each in _SIDECARS)
+
+
+def _geotiff(path: Path) -> Any:
+    try:
+        return importlib.import_module("fastsr.io.formats.geotiff")
+    except ModuleNotFoundError as error:
+        raise ImportError(f"{path}: GeoTIFF files need rasterio: pip install rasterio", name="rasterio") from error
+
+
+def _of_channels(metadata: Metadata, series: Any, axes: Axes, shape: tuple[int, ...]) -> Metadata:
+    """Return the metadata with the names of the channels that are read. Those of a colour picture have none."""
+    if len(shape) == 2 and "C" not in series.axes:
+        return metadata.of_channels(range(len(metadata.channel_names or ()) == 1))
+    if "C" in series.axes and (len(chosen := axes.channels(series.axes.index("C"))),) == (shape[2:] or (1,)):
+        return metadata.of_channels(chosen)
+    grey = series.keyframe.photometric == PHOTOMETRIC.MINISBLACK and "S" in series.axes
+    return replace(metadata, channel_names=("",) * shape[2] if grey and shape[2:] else None, channel_colours=None)
 
 
 def _check_chain(path: Path, file: Any) -> None:
@@ -108,14 +138,17 @@ def _name(code: object) -> str:
     return str(getattr(code, "name", code))
 
 
-def _letters(file: Any, series: Any, request: Request) -> str | None:
+def _letters(file: Any, series: Any, metadata: Metadata, request: Request) -> str | None:
     if set(series.axes) == set("QYX"):
         return guess(series.shape, alone=True)
     if request.alone and series.axes in ("CYX", "CYXS"):
         # Writers label a plain stack's pages as channels unless told otherwise.
         plain = file.is_imagej and not _has_colours(file.imagej_metadata)
-        if plain or series.shape[0] > MOST_COLOURS:
+        named = series.keyframe.software == MARKER or (file.is_ome and any(metadata.channel_names or ()))
+        if (plain or series.shape[0] > MOST_COLOURS) and not named:
             return "TYXC"[: series.ndim]
+    if file.is_imagej and tiff_microscopy.is_plain_stack(file.imagej_metadata):
+        return from_labels(series.shape, series.axes.replace("Z", "T"))
     return from_labels(series.shape, series.axes)
 
 
@@ -128,7 +161,7 @@ def _has_colours(imagej: dict[str, Any]) -> bool:
 def _lookup_table(file: Any, page: Any) -> Array | None:
     """Return the brightness of each stored value, unless that is the value itself."""
     if file.is_imagej:
-        return None  # its tables are false colour for display; the indices are the measurements
+        return tiff_microscopy.calibration(file.imagej_metadata, page.dtype)  # its palettes are only for display
     if page.photometric == PHOTOMETRIC.PALETTE:
         table: Array = page.colormap.T.astype(np.uint16)
         high, low = np.divmod(table, 256)
@@ -154,36 +187,36 @@ def _opaque_from(page: Any) -> float | None:
     return thresholds.get(page.extrasamples[-1]) if page.extrasamples else None
 
 
-def _pixel_size(file: Any, page: Any) -> Pair | None:
-    pixels = ElementTree.fromstring(file.ome_metadata).find(".//{*}Pixels") if file.is_ome else None
-    if pixels is not None and "PhysicalSizeX" in pixels.attrib and "PhysicalSizeY" in pixels.attrib:
-        try:
-            height, width = (
-                float(pixels.attrib[key]) * _MICROMETRES.get(pixels.get(f"{key}Unit", "um"), 0)
-                for key in ("PhysicalSizeY", "PhysicalSizeX")
-            )
-        except ValueError as error:
-            raise FileError(f"{file.filehandle.path}: damaged: its pixel size is not a number") from error
-        return (height, width) if height and width else None
-    name = (file.imagej_metadata or {}).get("unit") or {2: "inch", 3: "cm"}.get(page.resolutionunit, "")
-    unit, (across, down) = _MICROMETRES.get(name), page.resolution
-    return (unit / down, unit / across) if unit and across and down and "XResolution" in page.tags else None
-
-
 def save(path: Path, image: Converted, placement: Placement) -> None:
-    """Write a TIFF: in strips, which every program reads, or as a tiled BigTIFF if the image is not in memory."""
-    density = placement.density(1e4)
+    """Write a TIFF of the kind that the input's metadata, or the file's name, asks for."""
+    if placement.metadata.geo:
+        _geotiff(image.converter.path).save(path, image, placement)
+    elif convention_for(image, placement.metadata, 1):
+        save_volume(path, image, [image], 1, placement)
+    else:
+        _save_plain(path, image, placement)
+
+
+def save_volume(path: Path, first: Converted, planes: Iterable[Converted], depth: int, placement: Placement) -> None:
+    """Write `depth` planes like the `first`, for OME or ImageJ."""
+    tiff_microscopy.save(path, first, planes, depth, placement)
+
+
+def _save_plain(path: Path, image: Converted, placement: Placement) -> None:
+    """Write strips, which every program reads, or a tiled BigTIFF if the image is not in memory."""
+    density, alpha = placement.density(1e4), isinstance(image, Transparent)
     density = density if density and max(density) < 2**32 else None
     tiled = not isinstance(image.source, np.ndarray)
     with checked_file(path) as file:
         tifffile.imwrite(
             file,
-            (image[window] for window in image.tiles(_TILE)) if tiled else image[:, :],
-            shape=image.shape,
+            (image[window] for window in image.tiles(TILE)) if tiled else image[:, :],
+            shape=(*image.shape[:2], 4) if alpha else image.shape,
             dtype=image.dtype,
-            tile=(_TILE, _TILE) if tiled else None,
+            tile=(TILE, TILE) if tiled else None,
             bigtiff=True if tiled else None,
-            photometric="rgb" if image.shape[2:] == (3,) else "minisblack",
+            photometric="rgb" if is_rgb(image, placement.metadata) else "minisblack",
+            extrasamples=["unassalpha"] if alpha else None,
             planarconfig="contig" if len(image.shape) == 3 else None,
             resolution=density,
             resolutionunit="centimeter" if density else None,

@@ -1,42 +1,47 @@
-"""Zarr arrays and groups in a local folder."""
+"""Zarr arrays and groups in a local folder, plain or as OME-Zarr."""
 
-from functools import partial
+import math
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import zarr
 
-from fastsr.io.axes import Axes, from_labels, guess, pick
+from fastsr.io.axes import Axes, from_names, pick
 from fastsr.io.clip import Clip, Request
 from fastsr.io.conversion import Converted
+from fastsr.io.formats import ome_zarr
 from fastsr.io.metadata import MARKER, Metadata, Placement
 
 _CHUNK = 1024
 
 
 def describe(path: Path, request: Request) -> Clip:
-    """Describe an array, or a group's only or requested image."""
+    """Describe an array, or a group's only or requested image. Of an OME-Zarr, that is the finest level."""
     root = zarr.open(path, mode="r")
-    members = [("", root)] if isinstance(root, zarr.Array) else sorted(root.members(max_depth=None))
-    images = {name: item for name, item in members if isinstance(item, zarr.Array) and item.ndim >= 2}
+    members = {"": root} | ({} if isinstance(root, zarr.Array) else dict(sorted(root.members(max_depth=None))))
+    images = {name: item for name, item in members.items() if isinstance(item, zarr.Array) and item.ndim >= 2}
+    groups = {name: dict(item.attrs) for name, item in members.items() if isinstance(item, zarr.Group)}
+    levels = ome_zarr.levels(path, groups, {name: image.ndim for name, image in images.items()})
+    if request.dataset is None and (finest := {name: images[name] for name, level in levels.items() if level.finest}):
+        images = finest
     name = pick(path, images, request, lambda image: image.shape)
-    array = images[name]
-    names = [str(label).upper() for label in getattr(array.metadata, "dimension_names", None) or ()]
-    labels = "".join(label if label in ("Y", "X", "C", "Z") else "T" for label in names)
-    labelled = "Y" in labels and "X" in labels
-    letters = from_labels(array.shape, labels) if labelled else guess(array.shape, alone=request.alone)
-    axes = Axes.resolve(path, array.shape, request.axes or letters, ", ".join(names))
-    attributes: dict[str, Any] = dict(array.attrs)
-    size = attributes.get("pixel_size_micrometres")
-    return Clip(
-        path,
-        axes.count,
-        axes.frame_shape,
-        Metadata(array.dtype, (size[0], size[1]) if size else None),
-        partial(axes.reader, _open, path, name),
-        windowed=True,
-        marked=attributes.get("software") == MARKER,
-    )
+    array, attributes = images[name], dict[str, Any](images[name].attrs)
+    if name in levels:
+        names, metadata = levels[name].axes, levels[name].metadata
+    else:
+        stated = getattr(array.metadata, "dimension_names", None) or attributes.get("_ARRAY_DIMENSIONS") or ()
+        size = attributes.get("pixel_size_micrometres")
+        names, metadata = list(map(str, stated)), Metadata(pixel_size=(size[0], size[1]) if size else None)
+    letters = request.axes or from_names(array.shape, names, alone=request.alone)
+    axes = Axes.resolve(path, array.shape, letters, ", ".join(names).upper())
+    if name in levels and "c" in names:
+        metadata = metadata.of_channels(axes.channels(names.index("c")))
+    marked = attributes.get("software") == MARKER
+    metadata = replace(metadata, dtype=array.dtype)
+    return axes.clip(path, metadata, axes.readers(_open, path, name), windowed=True, marked=marked)
 
 
 def _open(path: Path, name: str) -> Any:
@@ -44,10 +49,14 @@ def _open(path: Path, name: str) -> Any:
 
 
 def save(path: Path, image: Converted, placement: Placement) -> None:
-    """Write a Zarr array, a chunk at a time."""
+    """Write a Zarr array, a chunk at a time. It is an OME-Zarr by its name, its input's, or for named channels."""
+    metadata, name = placement.metadata, image.converter.path.name.lower()
+    if metadata.convention == "OME-Zarr" or ".ome." in name or any(metadata.channel_names or ()):
+        save_volume(path, image, [image], 1, placement)
+        return
     attributes: dict[str, Any] = {"software": MARKER}
-    if density := placement.density(1):
-        attributes["pixel_size_micrometres"] = [1 / density[1], 1 / density[0]]
+    if size := placement.pixel_size:
+        attributes["pixel_size_micrometres"] = list(size)
     array = zarr.create_array(
         path,
         shape=image.shape,
@@ -58,3 +67,26 @@ def save(path: Path, image: Converted, placement: Placement) -> None:
     )
     for window in image.tiles(_CHUNK):
         array[window] = image[window]
+
+
+def save_volume(path: Path, first: Converted, planes: Iterable[Converted], depth: int, placement: Placement) -> None:
+    """Write an OME-Zarr of `depth` planes like the `first`. Its axes are those of c, z, y and x that it has."""
+    count = math.prod(first.shape[2:])
+    sizes = {name: size for name, size in (("c", count), ("z", depth)) if size > 1}
+    array = zarr.create_group(path).create_array(
+        "0",
+        shape=(*sizes.values(), *first.shape[:2]),
+        dtype=first.dtype,
+        chunks=(*[1] * len(sizes), _CHUNK, _CHUNK),
+        dimension_names=(*sizes, "y", "x"),
+        attributes={"software": MARKER},
+    )
+    low, high = np.full(count, np.inf), np.full(count, -np.inf)
+    for index, plane in enumerate(planes):
+        for window in plane.tiles(_CHUNK):
+            pixels = np.moveaxis(np.atleast_3d(plane[window]), 2, 0)
+            array[*[slice(None)] * (count > 1), *[index] * (depth > 1), *window] = pixels if count > 1 else pixels[0]
+            values = pixels.reshape(count, -1)
+            low, high = np.fmin(low, np.fmin.reduce(values, axis=1)), np.fmax(high, np.fmax.reduce(values, axis=1))
+    ranges = np.nan_to_num(np.column_stack([low, high]), posinf=0, neginf=0).tolist()
+    zarr.open_group(path).attrs.update(ome_zarr.attributes([*sizes, "y", "x"], placement, ranges))

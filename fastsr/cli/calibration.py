@@ -1,0 +1,75 @@
+"""``--dark`` and ``--flat``: from their files to one frame of each."""
+
+import logging
+from argparse import Namespace
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastsr import io
+from fastsr.core.arrays import Array
+from fastsr.io.layers import turned_like
+from fastsr.model.calibration import Calibration
+
+_AXES = ("TYX", "YXC", "CYX", "TYXC", "TCYX")
+_SAME_EXPOSURE = 0.05  # the share by which a dark's exposure may differ without a warning
+
+
+class _AboveBlack:
+    """A stack of raw frames, less their black level."""
+
+    def __init__(self, frames: Any, black: float) -> None:
+        self._frames, self._black, self.shape, self.dtype = frames, black, frames.shape, np.dtype(np.float32)
+
+    def __getitem__(self, key: Any) -> Array:
+        return np.asarray(self._frames[key] - np.float32(self._black))
+
+
+def calibrated(options: Namespace, footage: io.Footage) -> tuple[io.Footage, dict[str, Array]]:
+    """Return the footage that counts these files among its inputs, and the keywords `dark` and `flat`."""
+    opened = {name: _open(source, footage) for name in ("dark", "flat") if (source := getattr(options, name))}
+    stacks: dict[str, Any] = {name: each.frames for name, each in opened.items()}
+    if "flat" in opened and (black := _black(opened["flat"])):
+        stacks["flat"] = _AboveBlack(stacks["flat"], black)
+    if "dark" in opened:
+        _compare_exposures(opened["dark"], footage)
+    shape = footage.frames.shape[1:]
+    dark, flat, _ = Calibration.of(stacks.get("dark"), stacks.get("flat"), shape, 2 if footage.bayer else 1)
+    if opened and (black := _black(footage)):  # developing expects the black level, so it is put back
+        dark = (np.float32(black) if dark is None else dark) - np.float32(black) * (1 if flat is None else flat)
+    inputs = footage.metadata.inputs + tuple(path for each in opened.values() for path in each.metadata.inputs)
+    frames = {"dark": dark, "flat": flat}
+    keywords = {name: each[..., 0] if each.shape[2] == 1 else each for name, each in frames.items() if each is not None}
+    return replace(footage, metadata=replace(footage.metadata, inputs=inputs)), keywords
+
+
+def _open(source: str, footage: io.Footage) -> io.Footage:
+    """Open frames like those of the footage, whose shape settles any axes that the file leaves in doubt."""
+    shape, problem = footage.frames.shape[1:], None
+    try:
+        found = io.read(source, lazy=True, fields="none")
+        if found.metadata.saturation and footage.metadata.saturation:  # a raw file turns with the camera
+            found = replace(found, frames=turned_like(found.frames, footage.frames))
+        if found.frames.shape[1:] in (shape, shape[:2]):
+            return found
+        problem = io.FileError(f"{source}: its frames are {found.frames.shape[1:]}, but those to restore are {shape}")
+    except io.FileError as error:
+        problem = error
+    for axes in _AXES:
+        with suppress(io.FileError):
+            if (found := io.read(source, lazy=True, fields="none", axes=axes)).frames.shape[1:] in (shape, shape[:2]):
+                return found
+    raise problem
+
+
+def _black(footage: io.Footage) -> float:
+    return footage.metadata.raw.black_level[0] if footage.metadata.raw else 0.0
+
+
+def _compare_exposures(dark: io.Footage, footage: io.Footage) -> None:
+    own, times = dark.metadata.exposure_time, {each.exposure_time for each in footage.frame_metadata}
+    if own and (other := next((time for time in times if time and abs(time / own - 1) > _SAME_EXPOSURE), None)):
+        message = "the dark was exposed for %g s and a frame for %g s; it is subtracted as it is"
+        logging.getLogger("fastsr").warning(message, own, other)

@@ -1,0 +1,83 @@
+"""Frames that say where they lie, on the sky or on a map: giving them one shape, and taking points between them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastsr.core.grid import transform
+from fastsr.io.clip import Clip, Reader
+from fastsr.io.errors import FileError
+from fastsr.io.metadata import Array, Metadata
+
+
+class Coordinates:
+    """The world coordinates of some frames, for the `pointing` keyword of `fastsr.super_resolve`."""
+
+    def __init__(self, metadata: Sequence[Metadata], shape: tuple[int, ...]) -> None:
+        """Take each frame's metadata, and the shape that all have."""
+        self._metadata, self._skies = metadata, dict[int, Any]()
+        self.shapes = np.array([each.unpadded_shape or shape for each in metadata])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_skies": {}}
+
+    def carry(self, points: Array, frame: int, reference: int) -> Array:
+        """Take (n, 2) points in (row, col) from one frame to another; NaN where that is not known."""
+        here, there = self._metadata[frame].geo, self._metadata[reference].geo
+        if here and there and here.transform and there.transform:
+            return transform(np.linalg.inv(there.matrix) @ here.matrix, points)
+        if not (self._metadata[frame].fits_header and self._metadata[reference].fits_header):
+            return np.full(points.shape, np.nan)
+        from fastsr.io.formats import fits_wcs
+
+        # Only the reference's is wanted again, and thousands of them would fill the memory.
+        sky = self._skies.get(reference) or fits_wcs.of(self._metadata[reference])
+        self._skies = {reference: sky}
+        return fits_wcs.carry(points, fits_wcs.of(self._metadata[frame]), sky)
+
+
+def on_one_canvas(clips: Sequence[Clip]) -> list[Clip]:
+    """Check that frames on a map share its system, and pad those with coordinates to one shape."""
+    mapped = [clip for clip in clips if clip.metadata.geo and clip.metadata.geo.transform]
+    for clip in mapped[1:]:
+        first, other = mapped[0].metadata.geo, clip.metadata.geo
+        if first and other and first.crs and other.crs and first.crs != other.crs:
+            from fastsr.io.formats.geotiff import require_one_system
+
+            require_one_system(mapped[0].path, first.crs, clip.path, other.crs)
+    shapes = {clip.shape[:2] for clip in clips}
+    if len(shapes) == 1 or not all(clip.metadata.located for clip in clips):
+        return list(clips)
+    if any(clip.bayer and clip.bayer != clips[0].bayer for clip in clips):
+        raise FileError(f"{clips[0].path}: the frames differ in size and in their Bayer pattern")
+    height, width = map(max, zip(*shapes, strict=True))
+    return [_padded(replace(clip, masks=clip.masks or clip.all_usable()), (height, width)) for clip in clips]
+
+
+def _padded(clip: Clip, shape: tuple[int, int]) -> Clip:
+    return replace(
+        clip,
+        stored_shape=(*shape, *clip.stored_shape[2:]),
+        metadata=replace(clip.metadata, unpadded_shape=(clip.shape[0], clip.shape[1])),
+        open=partial(_open_padded, clip.open, clip.stored_shape, shape, clip.metadata.dtype),
+        masks=clip.masks and _padded(clip.masks, shape),
+    )
+
+
+def _open_padded(open_reader: Callable[[], Reader], own: tuple[int, ...], shape: tuple[int, int], dtype: Any) -> Reader:
+    inner = open_reader()
+
+    def read(index: int, rows: slice, cols: slice) -> Array:
+        down, across = range(shape[0])[rows], range(shape[1])[cols]
+        pixels = np.zeros((len(down), len(across), *own[2:]), dtype)
+        if down.start < own[0] and across.start < own[1]:
+            part = inner(
+                index, slice(down.start, min(down.stop, own[0])), slice(across.start, min(across.stop, own[1]))
+            )
+            pixels[: part.shape[0], : part.shape[1]] = part
+        return pixels
+
+    return read

@@ -1,0 +1,206 @@
+"""What OME and ImageJ add to a TIFF: depth, channels with names, and sizes in micrometres."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import tifffile
+
+from fastsr.core.files import checked_file
+from fastsr.io.conversion import Converted
+from fastsr.io.errors import FileError
+from fastsr.io.metadata import MARKER, MICROMETRES, Array, Metadata, Placement
+
+TILE = 256
+_IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
+_CLASSIC_BYTES = 2**32 - 2**25  # the pixels that a TIFF holds without being a BigTIFF
+
+
+def metadata_of(file: Any, series: Any) -> Metadata:
+    """Return what a file says of one of its series. It names every channel, even if some are not read."""
+    try:
+        if file.is_ome and (pixels := _pixels(file, series)) is not None:
+            return _of_ome(pixels, _of_tags(series.keyframe, {}))
+        return _of_imagej(series, file.imagej_metadata) if file.is_imagej else _of_tags(series.keyframe, {})
+    except (ValueError, TypeError) as error:
+        raise FileError(f"{file.filehandle.path}: damaged: its pixel size is not a number") from error
+
+
+def _pixels(file: Any, series: Any) -> Any:
+    """Return the OME element that describes a series. tifffile passes over images that have no pixels in the file."""
+    images = ElementTree.fromstring(file.ome_metadata).findall("{*}Image")
+    if len(images) == len(file.series) and series in file.series:
+        return images[file.series.index(series)].find("{*}Pixels")
+    return next((image.find("{*}Pixels") for image in images if image.get("Name", "") == series.name), None)
+
+
+def _of_tags(page: Any, imagej: dict[str, Any]) -> Metadata:
+    name = imagej.get("unit") or {2: "inch", 3: "cm"}.get(page.resolutionunit, "")
+    units, (across, down) = (MICROMETRES.get(imagej.get("yunit", name)), MICROMETRES.get(name)), page.resolution
+    known = units[0] and units[1] and across and down and "XResolution" in page.tags
+    return Metadata(pixel_size=(units[0] / down, units[1] / across) if known and units[0] and units[1] else None)
+
+
+def _of_ome(pixels: Any, tags: Metadata) -> Metadata:
+    def length(element: Any, key: str, unit: str) -> float | None:
+        factor = element is not None and key in element.attrib and MICROMETRES.get(element.get(f"{key}Unit", unit))
+        return float(element.get(key)) * factor if factor else None
+
+    depth, height, width = (length(pixels, f"PhysicalSize{axis}", "um") for axis in "ZYX")
+    top, left = (length(pixels.find("{*}Plane"), f"Position{axis}", "") for axis in "YX")
+    channels = pixels.findall("{*}Channel")
+    colours = [int(channel.get("Color")) >> 8 & 0xFFFFFF for channel in channels if "Color" in channel.attrib]
+    return Metadata(
+        pixel_size=(height, width) if height and width else tags.pixel_size,
+        plane_spacing=depth,
+        position=None if top is None or left is None else (top, left),
+        channel_names=tuple(channel.get("Name", "") for channel in channels),
+        channel_colours=tuple(colours) if len(colours) == len(channels) else None,
+        convention="OME",
+    )
+
+
+def _of_imagej(series: Any, imagej: dict[str, Any]) -> Metadata:
+    size, count = _of_tags(series.keyframe, imagej).pixel_size, series.sizes.get("channel", 1)
+    unit = MICROMETRES.get(imagej.get("zunit", imagej.get("unit", "")))
+    labels, tables = (
+        np.atleast_1d(imagej.get("Labels", [])).tolist(),
+        np.reshape(imagej.get("LUTs", []), (-1, 3, 256)),
+    )
+    # The labels of one channel are those of its frames.
+    named = len(labels) >= count and (count > 1 or len(set(labels)) == 1)
+    return Metadata(
+        pixel_size=size,
+        plane_spacing=float(imagej["spacing"]) * unit if unit and "spacing" in imagej else None,
+        position=size and (-float(imagej.get("yorigin", 0)) * size[0], -float(imagej.get("xorigin", 0)) * size[1]),
+        channel_names=tuple(label.partition("\n")[0] for label in labels[:count]) if named else None,
+        channel_colours=tuple(int.from_bytes(bytes(table[:, -1].tolist())) for table in tables) or None,
+        convention="ImageJ",
+    )
+
+
+def is_plain_stack(imagej: dict[str, Any]) -> bool:
+    """Tell whether ImageJ's slices are just the images of a stack: it calls them so unless told that they are time."""
+    return not (imagej.keys() & {"spacing", "hyperstack", "frames", "channels"})
+
+
+def calibration(imagej: dict[str, Any], dtype: np.dtype[Any]) -> Array | None:
+    """Return the value of each stored one under ImageJ's straight line, by which it also holds signed integers."""
+    offset, slope = imagej.get("c0"), imagej.get("c1")
+    if imagej.get("cf") != 0 or dtype not in (np.uint8, np.uint16):
+        return None
+    if not (isinstance(offset, int | float) and isinstance(slope, int | float)) or (offset, slope) == (0, 1):
+        return None
+    table = offset + slope * np.arange(np.iinfo(dtype).max + 1.0)
+    return table.astype(np.int16 if (offset, slope) == (-32768, 1) else np.float32)
+
+
+def convention_for(image: Converted, metadata: Metadata, depth: int) -> str | None:
+    """Return the convention in which to write: that of the name, or the input's, or OME if only that can say all."""
+    if ".ome." in image.converter.path.name.lower():
+        return "OME"
+    fits_imagej = image.dtype.name in _IMAGEJ_TYPES and _bytes(image, depth) < _CLASSIC_BYTES
+    if metadata.convention == "ImageJ" and fits_imagej and (image.dtype == np.uint8 or not is_rgb(image, metadata)):
+        return "ImageJ"
+    return "OME" if metadata.convention or depth > 1 or any(metadata.channel_names or ()) else None
+
+
+def is_rgb(image: Converted, metadata: Metadata) -> bool:
+    """Tell whether an image's channels are red, green and blue."""
+    return image.shape[2:] == (3,) and len(metadata.channel_names or ()) != 3
+
+
+def _bytes(image: Converted, depth: int) -> int:
+    return depth * math.prod(image.shape) * image.dtype.itemsize
+
+
+def save(path: Path, first: Converted, planes: Iterable[Converted], depth: int, placement: Placement) -> None:
+    """Write `depth` planes like the `first`, as ZCYX, or ZYXS if they are RGB."""
+    metadata, size = placement.metadata, placement.pixel_size
+    imagej, rgb = convention_for(first, metadata, depth) == "ImageJ", is_rgb(first, metadata)
+    count = 1 if rgb else math.prod(first.shape[2:])
+    tiled = not imagej and not isinstance(first.source, np.ndarray)
+    described = (_imagej if imagej else _ome)(placement, depth, count) | {"axes": "ZCYX" + "S" * rgb}
+    density = placement.density(1 if imagej else 1e4)
+    density = density if density and max(density) < 2**32 else None
+    with checked_file(path) as file:
+        tifffile.imwrite(
+            file,
+            _parts(planes, count, tiled=tiled),
+            shape=(depth, count, *first.shape[: 2 + rgb]),
+            dtype=first.dtype,
+            tile=(TILE, TILE) if tiled else None,
+            bigtiff=tiled or _bytes(first, depth) >= _CLASSIC_BYTES,
+            imagej=imagej,
+            ome=not imagej,
+            photometric="rgb" if rgb else "minisblack",
+            resolution=density,
+            resolutionunit="centimeter" if size and density and not imagej else None,
+            iccprofile=placement.profile(first.shape),
+            software=MARKER,
+            metadata=described,
+        )
+
+
+@dataclass(frozen=True)
+class _Channel:
+    """One channel of an image on disk."""
+
+    source: Any
+    index: int
+
+    def __getitem__(self, window: tuple[slice, slice]) -> Array:
+        return np.asarray(self.source[window][..., self.index])
+
+
+def _parts(planes: Iterable[Converted], count: int, *, tiled: bool) -> Iterator[Array]:
+    """Yield the pages, or their tiles."""
+    for plane in planes:
+        if count > 1 and isinstance(plane.source, np.ndarray):
+            yield from map(np.ascontiguousarray, np.moveaxis(plane[:, :], 2, 0))
+            continue
+        for index in range(count):
+            page = plane if count == 1 else replace(plane, source=_Channel(plane.source, index), shape=plane.shape[:2])
+            yield from (page[window] for window in page.tiles(TILE)) if tiled else [page[:, :]]
+
+
+def _channels(metadata: Metadata, count: int) -> tuple[list[str], list[int]]:
+    """Return the names and the colours of the channels, where there is one for each. XML holds no control codes."""
+    names = ["".join(filter(str.isprintable, name)) for name in metadata.channel_names or ()]
+    colours = list(metadata.channel_colours or ())
+    return names if len(names) == count and any(names) else [], colours if len(colours) == count else []
+
+
+def _ome(placement: Placement, depth: int, count: int) -> dict[str, Any]:
+    metadata, (names, colours) = placement.metadata, _channels(placement.metadata, count)
+    lengths = dict(zip("ZYX", (metadata.plane_spacing, *(placement.pixel_size or (None, None))), strict=True))
+    described: dict[str, Any] = {"Creator": MARKER}
+    for axis, length in lengths.items():
+        described |= {f"PhysicalSize{axis}": length, f"PhysicalSize{axis}Unit": "µm"} if length else {}
+    signed = [int(np.uint32(colour << 8 | 0xFF).astype(np.int32)) for colour in colours]
+    described["Channel"] = {key: values for key, values in (("Name", names), ("Color", signed)) if values}
+    if (position := placement.position) and (metadata.position or any(position)):
+        stage = {"PositionY": position[0], "PositionX": position[1], "PositionYUnit": "µm", "PositionXUnit": "µm"}
+        described["Plane"] = {key: [value] * (depth * count) for key, value in stage.items()}
+    return described
+
+
+def _imagej(placement: Placement, depth: int, count: int) -> dict[str, Any]:
+    metadata, (names, colours) = placement.metadata, _channels(placement.metadata, count)
+    described: dict[str, Any] = {"mode": "color"} if count > 1 else {}
+    if (size := placement.pixel_size) and (position := placement.position):
+        described["unit"] = "micron"
+        if any(position):
+            described |= {"yorigin": -position[0] / size[0], "xorigin": -position[1] / size[1]}
+    if metadata.plane_spacing and depth > 1:
+        described |= {"spacing": metadata.plane_spacing, "unit": "micron"}
+    if names:
+        described["Labels"] = names * depth
+    if colours:
+        ramps = [np.outer(list(colour.to_bytes(3)), np.linspace(0, 1, 256)).round() for colour in colours]
+        described |= {"LUTs": [ramp.astype(np.uint8) for ramp in ramps]} | ({"mode": "composite"} if count > 1 else {})
+    return described
