@@ -231,7 +231,7 @@ def _coordinates(geo: Georeference, placement: Placement, shape: tuple[int, ...]
     found: dict[str, Any] = {"crs": geo.crs and CRS.from_wkt(geo.crs)}
     between_corners = _FROM_CORNER @ to_frame @ np.linalg.inv(_FROM_CORNER)
     if geo.transform:
-        found["transform"] = rasterio.Affine(*geo.transform) * rasterio.Affine(*between_corners[:2].ravel().tolist())
+        found["transform"] = rasterio.Affine(*(np.reshape(geo.transform, (2, 3)) @ between_corners).ravel().tolist())
     elif geo.control_points:
         places = transform(np.linalg.inv(between_corners), np.array(geo.control_points, float)[:, :2]).tolist()
         found["gcps"] = [

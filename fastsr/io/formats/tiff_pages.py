@@ -14,8 +14,10 @@ from fastsr.io.metadata import Array
 
 
 def stacks(file: tifffile.TiffFile) -> dict[str, Any]:
-    """Return the file's series by number, without thumbnails."""
-    series = [entry for entry in file.series if not entry.keyframe.is_reduced] or file.series
+    """Return the file's series by number, without thumbnails and mask bands."""
+    series = [
+        entry for entry in file.series if not (entry.keyframe.is_reduced or entry.keyframe.is_mask)
+    ] or file.series
     layouts = {(entry.shape, entry.dtype, entry.keyframe.hash) for entry in series}
     # Appending frames one by one makes each its own series; in OME, though, series are separate scenes.
     if len(series) > 1 and len(layouts) == 1 and len(series[0]) == 1 and not file.is_ome:
