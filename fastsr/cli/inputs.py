@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastsr import io
+from fastsr.io.layers import one_moment
 
 _MANY_TILES = 2**21  # output pixels
 
@@ -46,6 +47,8 @@ def open_footage(options: Namespace) -> io.Footage:
         fields=options.fields,
         keep_location=options.keep_location,
     )
+    if footage.planes and len(footage.frames) == 1 and not (options.axes or options.frames):
+        raise one_moment(footage.metadata.inputs[0], len(footage.planes))
     if masks and masks.frames.ndim != 3:
         raise io.FileError(f"{options.masks}: masks must be grey images")
     if masks:

@@ -87,7 +87,7 @@ def _decisions(plan: Plan, burst: Burst, settings: Settings, request: Request) -
     reference = "the mean" if camera.reference is None else f"frame {camera.reference}"
     yield Decision("reference", reference, f"reference={request.reference!r}")
     fitted = "the simplest model that the frames support" if request.motion == "auto" and not request.blocks else given
-    pointed = "the frames' coordinates, with the corrections that their pixels prove"
+    pointed = "by coordinates or neighbours, with the corrections that the pixels prove"
     yield Decision("motion", camera.motion.model, pointed if request.correction else fitted)
     gains, shading = camera.lighting.gains[camera.frames], "no" if camera.lighting.shading is None else "with"
     lighting = f"gains from {gains.min():.3f} to {gains.max():.3f}, {shading} shading"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,23 @@ from fastsr.io.errors import FileError
 from fastsr.io.lazy import FrameSource, LazyFrames
 
 
-def require_time(clips: Sequence[Clip], *, volumes: bool, told: bool) -> None:
-    """Refuse depth unless `volumes` are wanted, and a volume that was imaged once unless the user `told` its axes."""
-    if not (deep := next((clip for clip in clips if clip.planes), None)):
-        return
-    if not told and sum(clip.count for clip in clips) == 1:
-        raise FileError(
-            f"{deep.path}: holds {len(deep.planes)} planes in depth (Z) of one moment, and they are no frames of one "
-            "scene; give several time points or, if Z is really time, `axes` with T in its place, such as 'TYX'"
-        )
-    if not volumes:
+def refuse_depth(clips: Sequence[Clip]) -> None:
+    """Refuse files that hold volumes, where only frames are wanted."""
+    if deep := next((clip for clip in clips if clip.planes), None):
+        if sum(clip.count for clip in clips) == 1:
+            raise one_moment(deep.path, len(deep.planes))
         raise FileError(
             f"{deep.path}: holds volumes of {len(deep.planes)} planes; read them with volumes=True, "
             "or choose a plane with `axes`, such as 'T0YX'"
         )
+
+
+def one_moment(path: Path, depth: int) -> FileError:
+    """Return the error for a volume that was imaged only once."""
+    return FileError(
+        f"{path}: holds {depth} planes in depth (Z) of one moment, which are not frames of one scene; "
+        "give several time points or, if Z is really time, `axes` with T in its place, such as 'TYX'"
+    )
 
 
 def _used(frames: LazyFrames) -> list[Clip]:

@@ -17,7 +17,7 @@ from fastsr.io.errors import FileError
 from fastsr.io.fields import split
 from fastsr.io.finding import Sources, find
 from fastsr.io.formats import format_of, handler
-from fastsr.io.layers import planes_of, require_time, stated_masks
+from fastsr.io.layers import planes_of, refuse_depth, stated_masks
 from fastsr.io.lazy import FrameSource, LazyFrames
 from fastsr.io.metadata import Array, Metadata
 
@@ -120,7 +120,8 @@ def read(
     """
     select = select or slice(None)
     clips, skipped = find(sources, exclude, Request(axes, dataset, location=keep_location, select=select))
-    require_time(clips, volumes=volumes, told=axes is not None)
+    if not volumes:
+        refuse_depth(clips)
     selected = _select(clips, select, lazy=lazy)
     clips = _prepared(clips, selected, fields)
     selected = [

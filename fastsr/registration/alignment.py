@@ -17,6 +17,7 @@ from fastsr.registration.flow_choice import needed_spacing
 from fastsr.registration.flow_pairs import SMOOTH
 from fastsr.registration.flow_step import respaced
 from fastsr.registration.links import register_linked, with_the_majority, without_the_weak
+from fastsr.registration.panning import panned
 from fastsr.registration.photometry import anchored_lighting, fit_lighting, fit_shading
 from fastsr.registration.pointed import Pointed, near, pointed
 from fastsr.registration.pyramid import Pyramid
@@ -65,7 +66,7 @@ def align(burst: Burst, request: Request) -> Alignment:
         pyramid, found = with_the_majority(pyramid, frames, _matrix_model(request), method)
     else:
         found = _against_one_frame(pyramid, frames, request)
-    placed = _by_coordinates(pyramid, frames, found, request)
+    placed = _placed(pyramid, frames, found, request)
     motion, lighting = (placed or found)[:2]
     motion = replace(motion, failures=dict(sorted((faults | motion.failures).items())))
     reference = None if request.reference == "mean" else pyramid.reference
@@ -99,10 +100,12 @@ def _may_change_reference(pyramid: Pyramid, frames: Array, request: Request) -> 
     return picture and bool(near(pointing, pyramid.reference, frames, burst.shape).all())
 
 
-def _by_coordinates(pyramid: Pyramid, frames: Array, found: Registered, request: Request) -> Pointed | None:
-    """Return the frames as their coordinates place them, unless a flow is asked for or a region was followed."""
-    if not pyramid.burst.pointing or not isinstance(request.motion, str) or request.motion == "dense" or request.blocks:
+def _placed(pyramid: Pyramid, frames: Array, found: Registered, request: Request) -> Pointed | None:
+    """Place the frames by their coordinates or their neighbours, unless a flow is asked for or a region followed."""
+    if not isinstance(request.motion, str) or request.motion == "dense" or request.blocks:
         return None
+    if not pyramid.burst.pointing:
+        return panned(pyramid, frames, found, request.motion) if request.extent == "union" else None
     if request.grid.box.shape != pyramid.burst.shape and not (found.motion.failures or pyramid.sources):
         return None
     return pointed(pyramid, frames, found, request.motion, everywhere=request.extent == "union")

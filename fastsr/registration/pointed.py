@@ -22,14 +22,17 @@ from fastsr.registration.matches import SURE, judging
 from fastsr.registration.photometry import relit
 from fastsr.registration.pyramid import Level, Pyramid
 
-_NEAR = 0.4  # the share of a frame that must lie within another for the two to be registered as they come
+NEAR = 0.4
+"""The share of a frame that must lie within another for the two to be registered as they come."""
+NEGLIGIBLE = 0.02
+"""Frame pixels of error that cost the image nothing."""
+
 _WRONG = 0.15  # how much better a frame must agree elsewhere for its coordinates to be no start
 _UNMISTAKABLE = 6.5  # deviations of correlation; the best of all shifts of a foreign frame has about 4.5
 _FOREIGN = 0.3  # the agreement below which a frame shows something else, if most frames agree well
 _BIAS = 0.05  # of a thumbnail's pixel: what aliasing does to a shift
 _GAIN_BIAS = 0.12  # what it does to a gain, at most
 _ONE_SOURCE = 0.25  # frame pixels by which it can displace a single source; the errors of several average out
-_NEGLIGIBLE = 0.02  # frame pixels; an error below this costs the image nothing
 _SEVERAL = 3  # sources, from which a change of brightness can be told from one of blur
 _GOOD_GAIN = 0.02  # the standard error up to which a fitted gain is better than the exposure time's
 _ALIKE = np.pi  # samples of a thumbnail that share their noise: 4 pi times its blur's variance
@@ -38,7 +41,7 @@ _STEPS = 8
 
 
 class Pointed(NamedTuple):
-    """Frames that were placed by their coordinates."""
+    """Frames that were placed by their coordinates, or through each other, and that need only corrections."""
 
     motion: Motion
     lighting: Array
@@ -51,7 +54,7 @@ class Pointed(NamedTuple):
 
 def near(pointing: Pointing, reference: int, frames: Array, shape: tuple[int, int]) -> Array:
     """Return which frames lie mostly within a reference, or nobody knows where."""
-    return np.asarray(overlaps(pointing.motion(reference, frames).matrices[frames], shape) >= _NEAR)
+    return np.asarray(overlaps(pointing.motion(reference, frames).matrices[frames], shape) >= NEAR)
 
 
 def pointed(pyramid: Pyramid, frames: Array, found: Registered, model: str, *, everywhere: bool) -> Pointed | None:
@@ -95,7 +98,7 @@ def pointed(pyramid: Pyramid, frames: Array, found: Registered, model: str, *, e
         step = _against(base, group, register_parametric(base, group, model, "direct"), model)
     motion = replace(followed_by(stated, corrections, richest), failures=failures)
     motion.matrices[list(failures)], lighting[list(failures)] = np.eye(3), (1, 0)
-    floor = max(_ONE_SOURCE / np.sqrt(_sources(pyramid)), _NEGLIGIBLE)
+    floor = max(_ONE_SOURCE / np.sqrt(_sources(pyramid)), NEGLIGIBLE)
     return Pointed(motion, lighting, floor, not first.telling.any())
 
 
@@ -124,7 +127,7 @@ class _Chain:
             self._shares = np.maximum(shares, self._shares)
         best = np.argmax(self._shares)
         anchor = int(self._anchors[best])
-        chosen = (self._anchors == anchor) & (self._shares >= _NEAR)
+        chosen = (self._anchors == anchor) & (self._shares >= NEAR)
         chosen[best] = True
         group = self._waiting[chosen]
         self._waiting, self._shares, self._anchors = (
@@ -173,7 +176,7 @@ def _against(pyramid: Pyramid, frames: Array, found: Registered, model: str) -> 
         models.append(fitted if moved.any() else "translation")
     corrections, lighting, telling, shown = map(np.concatenate, zip(*parts, strict=True))
     # Where the frames plainly show the scene, one that does not is under a cloud, or its coordinates are wrong.
-    covering = overlaps(stated.matrices[frames], shape) >= _NEAR
+    covering = overlaps(stated.matrices[frames], shape) >= NEAR
     plain = covering.any() and np.median(found.scores[frames[covering]]) >= SURE and telling.any()
     foreign = frames[plain & covering & ~shown].tolist()
     failures = {frame: reason for frame, reason in found.motion.failures.items() if frame in foreign}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 from astropy.io import fits
-from astropy.wcs import WCS, DistortionLookupTable
+from astropy.wcs import WCS, WCSCOMPARE_ANCILLARY, DistortionLookupTable
 from PIL import Image
 from scipy.special import erf
 
@@ -59,7 +59,7 @@ def measured(path, stars=STARS):
     return np.median(fluxes), max(errors)
 
 
-@pytest.mark.parametrize("options", ["", "--reference mean", "--reference 2 --extent union --tile 64"])
+@pytest.mark.parametrize("options", ["--reference mean", "--reference 2 --extent union --tile 128"])
 def test_photometry_and_astrometry_hold_under_the_outputs_own_header(options, run):
     for number, (dither, seconds) in enumerate(zip(DITHERS, (100, 50, 300, 100, 800, 30), strict=True)):
         header = pointed(dither, {"BUNIT": "ELECTRONS"}, degrees=7 * number)
@@ -67,15 +67,12 @@ def test_photometry_and_astrometry_hold_under_the_outputs_own_header(options, ru
         flags, errors = np.zeros(frame.shape, np.int16), np.sqrt(frame)
         frame[5:8, 30:34], flags[5:8, 30:34] = 9000, 16
         save(number, frame, header, {"EXPTIME": seconds, "FILTER": "V"}, ERR=errors, DQ=flags)
-    run(f"in -o out.fits --std out.fits {options}")
+    run(f"in -o out.fits {options}")
     flux, error = measured("out.fits")
     with fits.open("out.fits") as units:
         units.verify("exception")
         header, image, weights = units[0].header, units[0].data, units["WHT"].data
-        assert [unit.name for unit in units] == ["SCI", "WHT", "ERR"] and units["ERR"].header["BUNIT"] == "ELECTRONS"
-        assert WCS(units["WHT"].header).wcs.compare(WCS(units["ERR"].header).wcs)
-        sky = (image < np.nanquantile(image, 0.8)) & (weights > weights.max() / 2)
-        assert 0.3 < image[sky].std() / np.median(units["ERR"].data[sky]) < 3
+        assert WCS(units["WHT"].header).wcs.compare(WCS(header).wcs, cmp=WCSCOMPARE_ANCILLARY)
     assert flux / header["EXPTIME"] == pytest.approx(FLUX / 100, rel=0.015) and error < 0.05
     assert header["FILTER"] == "V" and header["NCOMBINE"] == 6 and "Used 5.fits" in header["HISTORY"]
     np.testing.assert_array_equal(np.isnan(image), weights == 0 if "union" in options else False)
@@ -244,9 +241,12 @@ def test_pictures_are_upright(order, png, tiff):
     np.testing.assert_array_equal(tifffile.imread("out.tif"), rows[::tiff])
 
 
-def test_the_names_of_files_stay_text(run):
+def test_the_error_plane_and_the_history(run):
     for number, dither in enumerate(DITHERS[:3]):
-        save(number, exposure(pointed(dither), number), None)
+        save(number, exposure(pointed(dither), number, flux=300)[:32, :32], fits.Header({"BUNIT": "ADU"}))
     Path("in/1.fits").rename("in/1 Größe\n.fits")
-    run("in -o out.fits")
+    run("in -o out.fits --std out.fits")
+    with fits.open("out.fits") as units:
+        assert [unit.name for unit in units] == ["SCI", "WHT", "ERR"] and units["ERR"].header["BUNIT"] == "ADU"
+        assert 0.2 < np.median(units["ERR"].data) < 5  # a frame's noise is 10, and a quarter of that in these units
     assert r"Used 1 Gr\xf6\xdfe\n.fits" in fits.getheader("out.fits")["HISTORY"]

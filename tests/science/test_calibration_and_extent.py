@@ -91,6 +91,13 @@ def test_the_union_is_what_the_frames_saw(frames, scene):
     np.testing.assert_allclose(tiled.image, result.image, atol=1)
 
 
+def test_the_union_follows_a_pan_past_the_reference(expose, scene):
+    corners = [(20 + number % 2 / 2, 7.5 * number) for number in range(14)]
+    result = fastsr.super_resolve([expose(corner) for corner in corners], 2, extent="union")
+    assert not result.rejected and result.grid.box.shape[1] in (154, 155)
+    np.testing.assert_allclose(result.motion.apply(np.array([[24.0, 28]]))[:, 0] - (4, 28), corners, atol=0.3)
+
+
 def test_without_inpainting_what_every_frame_masks_is_missing(frames):
     mask = np.ones(frames.shape[1:], bool)
     mask[10:20, 10:30] = False

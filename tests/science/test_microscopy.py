@@ -26,7 +26,8 @@ def assert_restored(volume, scene):
     assert volume.shape == (3, 3, 64, 80) and np.abs(volume[0, 0].mean() - 260) < 2
     for plane in (1, 2):
         true = scene[40 + 80 * plane :, 40 + 80 * plane :][:64, :80]
-        assert np.std((volume[plane, 0] - 100.0) / 8 - true) < 7 > np.std((volume[plane, 2] - 100.0) / 2 - true)
+        restored = (volume[plane] - 100.0) / np.reshape([8, 4, 2], (3, 1, 1))
+        assert np.sqrt(np.square(restored - true).mean(axis=(1, 2))).max() < true.std() / 3
 
 
 def test_ome_volumes(run, volumes, scene):
@@ -57,7 +58,7 @@ def test_imagej_volumes_in_a_file_for_each_moment(run, volumes, scene):
         assert_restored(file.asarray(), scene)
         assert file.series[0].axes == "ZCYX" and file.pages[0].resolution == (5, 4)
     assert (found["unit"], found["spacing"], found["xorigin"], found["Labels"]) == ("micron", 2, 20, NAMES * 3)
-    assert io.read("in", volumes=True).skipped == (Path("in/out.tif").absolute(),)
+    assert io.read("in", volumes=True).skipped == (Path("in/out.tif"),)
 
 
 def test_the_function_takes_an_array(volumes):
@@ -74,6 +75,9 @@ def test_the_function_takes_an_array(volumes):
 def test_depth_is_not_time(options, run, volumes):
     tifffile.imwrite("z.tif", volumes[:, 1, 0], metadata={"axes": "ZYX"}, **options)
     assert "5 planes in depth" in run("z.tif -o out.tif", 3)
+    with pytest.raises(io.FileError, match="5 planes in depth"):
+        io.read("z.tif")
+    assert len(io.read("z.tif", volumes=True).planes) == 5
     assert io.read("z.tif", axes="TYX").frames.shape == (5, 32, 40)
 
 

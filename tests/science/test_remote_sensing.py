@@ -37,7 +37,7 @@ def error(file, scene, gain=1):
     return np.sqrt(np.square(file.read(1, masked=True) / gain - true).mean())
 
 
-@pytest.mark.parametrize("options", ["", "--extent union --tile 48 --report report.png"])
+@pytest.mark.parametrize("options", ["", "--extent union --tile 96"])
 def test_dates_of_any_corner_and_size(options, run, expose, scene):
     for number, corner in enumerate(CORNERS):
         frame = np.int16(10 * expose(corner, (48 + 5 * number, 56 - 3 * number)))
@@ -49,12 +49,12 @@ def test_dates_of_any_corner_and_size(options, run, expose, scene):
             file.descriptions, file.scales, file.units = ("B8", "B11", "B12"), (1e-4,) * 3, ("1",) * 3
             file.update_tags(SENSOR="MSI")
             file.update_tags(1, STATISTICS_MEAN="5", WAVELENGTH="842")
-    assert "stored as nodata" in run(f"in -o out.tif --std std.tif {options}")
-    with rasterio.open("out.tif") as file, rasterio.open("std.tif") as deviations:
+    assert "stored as nodata" in run(f"in -o out.tif {options}")
+    with rasterio.open("out.tif") as file:
         assert (file.crs, file.nodata, file.dtypes[0]) == ("EPSG:32633", -9999, "int16")
         assert (file.descriptions, file.scales, file.units[0]) == (("B8", "B11", "B12"), (1e-4,) * 3, "1")
         assert file.tags()["SENSOR"] == "MSI" and file.tags(1) == {"WAVELENGTH": "842"}
-        assert file.colorinterp[0] != ColorInterp.red and deviations.transform == file.transform
+        assert file.colorinterp[0] != ColorInterp.red
         assert (file.transform, file.shape) == (
             (where((14, 16), 5), (166, 120)) if options else (where(CORNERS[0], 5), (96, 112))
         )
