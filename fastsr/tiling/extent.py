@@ -31,7 +31,7 @@ def with_extent(burst: Burst, plan: Plan, extent: str) -> Plan:
         box = Box.between((0, 0), burst.shapes[camera.reference])
     else:
         return plan
-    grid, rehearsal = Grid.of(burst.shape, old.scale.tolist(), box), plan.rehearsal
+    grid, rehearsal = Grid.of(burst.shape, old.output.scale.tolist(), box).oversampled(old.oversampling), plan.rehearsal
     if rehearsal is not None:
         rows, columns = shape = np.minimum(rehearsal.shape, grid.image_shape)
         moved = np.rint(transform(grid.placement @ np.linalg.inv(old.placement), rehearsal.corners)).astype(int)
@@ -52,8 +52,8 @@ def unseen(burst: Burst, plan: Plan, tile: Box) -> Array:
 def weight_map(burst: Burst, plan: Plan) -> Array:
     """Return how many usual frames, as bright as the reference, the masks leave at each pixel of the output."""
     weights = plan.camera.weights * plan.camera.lighting.gains**2
-    total = np.zeros(plan.grid.image_shape, np.float32)
-    for tile in split(plan.grid.image_shape, _SIDE, None):
+    total = np.zeros(plan.grid.output.image_shape, np.float32)
+    for tile in split(plan.grid.output.image_shape, _SIDE, None):
         part = total[tile.slices()]
         for frame, mask in _masks(burst, plan, tile, weighted=True):
             part += mask * np.float32(weights[frame])
@@ -63,7 +63,7 @@ def weight_map(burst: Burst, plan: Plan) -> Array:
 
 def _masks(burst: Burst, plan: Plan, tile: Box, *, weighted: bool) -> Iterator[tuple[int, Array]]:
     """Yield each frame that reaches a tile, the reference first, with its mask on the tile's pixels."""
-    camera, to_reference = plan.camera, np.linalg.inv(plan.grid.placement) @ affine(shift=tile.corner)
+    camera, to_reference = plan.camera, np.linalg.inv(plan.grid.output.placement) @ affine(shift=tile.corner)
     for frame in sorted(camera.frames.tolist(), key=lambda frame: frame != camera.reference):
         back = _inverse(camera.motion.select(np.array([frame])), to_reference, tile)
         reached = transform(back.matrices[0], corners(tile.shape))
