@@ -16,6 +16,7 @@ _EDGE = 4  # sigmas of a picture's blur from its edge, within which that blur sa
 # Any flow fits better than a matrix, since it fits some of the aliasing and the noise too. These lie beyond that.
 _WORSE = 3.0  # times the energy of the residuals that a fine flow leaves at one place
 _DISPLACEMENT = 0.1  # thumbnail pixels
+_THINNED_DISPLACEMENT = 0.5  # frame pixels besides; a field puts a thin line on the nearest of its rows
 _SPIKE = 5.0  # tolerances, beyond which a residual adds nothing; a flow can hide a hot pixel too
 _FEW = 0.005  # of the area, for a fine flow
 _MANY = 0.02  # of the area, for a smooth one
@@ -34,7 +35,9 @@ def needed_spacing(thumbnails: Thumbnails, *, drifting: bool = False) -> int | N
     blur = max(thumbnails.step, 1.5 * thumbnails.burst.pitch - 0.5)
     soft, edge = replace(thumbnails, blur=blur), int(_EDGE * blur / thumbnails.step)
     tried = others[np.linspace(0, len(others) - 1, min(_TRIED, len(others))).round().astype(int)]
-    energies, misses = zip(*(_trial(soft.pair(frame), soft.matrix(frame), edge) for frame in tried), strict=True)
+    slack = _DISPLACEMENT + _THINNED_DISPLACEMENT * thumbnails.burst.thinned / thumbnails.step
+    trials = (_trial(soft.pair(frame), soft.matrix(frame), edge, slack) for frame in tried)
+    energies, misses = zip(*trials, strict=True)
     smooth, rigid = np.sum(energies, axis=0)
     # A flow finds a likeness of almost anything, even of a passer-by that the reference does not show. But only where
     # something of the reference has moved do most frames lead to the same place.
@@ -44,7 +47,7 @@ def needed_spacing(thumbnails: Thumbnails, *, drifting: bool = False) -> int | N
     return SMOOTH if shares[1] > _MANY or (drifting and rigid > _WORSE_OVERALL * smooth) else None
 
 
-def _trial(pair: Pair, matrix: Motion, edge: int) -> tuple[Array, Array]:
+def _trial(pair: Pair, matrix: Motion, edge: int, slack: float) -> tuple[Array, Array]:
     """Return what a very smooth flow and a matrix leave: the energy, and where on the reference a fine flow wins."""
     from scipy.ndimage import minimum_filter
 
@@ -58,7 +61,7 @@ def _trial(pair: Pair, matrix: Motion, edge: int) -> tuple[Array, Array]:
     residuals[:, ~seen] = 0
     residuals -= _POOLING(residuals)  # a flow would make up for errors of the lighting as well
     squares = np.square(residuals)
-    tolerance = _DISPLACEMENT**2 * _POOLING(np.square(picture.scene[1:, 0]).sum(axis=0)) + sigma**2
+    tolerance = slack**2 * _POOLING(np.square(picture.scene[1:, 0]).sum(axis=0)) + sigma**2
     local, broad = _POOLING(squares), _POOLING(np.minimum(squares, _SPIKE * tolerance))
     missed = (local[1:] > _WORSE * local[0] + tolerance) & (broad[1:] > broad[0] + tolerance)
     inside = minimum_filter(seen, 2 * edge + 1, mode="constant")
