@@ -49,7 +49,8 @@ def open_footage(options: Namespace) -> io.Footage:
     if masks:
         single = len(masks.frames) == 1
         given = masks.frames[0] if single else io.read(options.masks, select=options.frames, lazy=True).frames
-        footage = replace(footage, masks=_OfFields(footage.masks, given) if footage.fields else given)
+        usable: Any = _OfFields(footage.masks, given) if footage.fields else given
+        footage = replace(footage, masks=usable)
     return replace(
         footage,
         bayer=options.bayer or footage.bayer,

@@ -4,6 +4,7 @@ import math
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from tqdm import tqdm
@@ -93,6 +94,9 @@ def _image(
             store = stack.enter_context(_resumable(options, shape, placement | storage))
         result = fastsr.super_resolve(frames, options.scale, masks=masks, out=store, progress=progress, **keywords)
         placement["metadata"] = metadata = footage.frame_metadata[result.reference or 0]
+        if metadata.raw:
+            raw = metadata.raw.bracketed(result.lighting.gains[result.used])
+            placement["metadata"] = metadata = replace(metadata, raw=raw)
         if store:
             store.metadata = metadata
         if options.report:  # drawn here, since a store is gone after the block

@@ -1,6 +1,6 @@
 """From raw counts and HDR signals to the sRGB that an ordinary viewer shows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ _PRIMARIES = {
 _BT2020, _PQ, _HLG = 9, 16, 18
 _PAPER_WHITE = 203.0  # cd/m² of diffuse white in HDR, by ITU-R BT.2408
 _BRIGHTEST = {_PQ: 10_000.0, _HLG: 1000.0}  # cd/m², by ITU-R BT.2100
+_BRACKETED = 1.2  # the least ratio of exposures that is meant: cameras bracket by a third of a stop or more
 _KNEE = 0.6  # the share of white up to which tones stay in proportion; it is above skin and most paint
 
 
@@ -111,6 +112,8 @@ class RawColour:
         The gain on the light in a developed picture.
     highlights : float
         The linear level of the frame's highlights. If `exposure` takes them past white, they are compressed.
+    headroom : float
+        How many times the white level the image is known up to, which is more than 1 if some frames are darker.
     dng_tags : tuple
         The camera's colour calibration for a DNG file, as tifffile's ``extratags``.
     """
@@ -121,7 +124,14 @@ class RawColour:
     matrix: tuple[tuple[float, ...], ...]
     exposure: float = 1.0
     highlights: float = 0.0
+    headroom: float = 1.0
     dng_tags: tuple[tuple[Any, ...], ...] = field(default=(), repr=False)
+
+    def bracketed(self, gains: Array) -> "RawColour":
+        """Return the settings for an image from frames of these brightnesses, in which the reference's is 1."""
+        if (headroom := 1 / float(gains.min())) < _BRACKETED:
+            return self
+        return replace(self, headroom=headroom, highlights=headroom if self.highlights > 0.99 else self.highlights)
 
     def balance(self, counts: Array) -> Array:
         """Return camera RGB in which black is 0 and white is 1."""
@@ -135,5 +145,5 @@ class RawColour:
     def develop(self, counts: Array) -> Array:
         """Return sRGB for display, nominally from 0 to 1."""
         # Green saturates first, so highlights turn pink unless all channels stop at its limit.
-        light = np.minimum(self.balance(counts), 1) @ (self.exposure * np.array(self.matrix, np.float32).T)
+        light = np.minimum(self.balance(counts), self.headroom) @ (self.exposure * np.array(self.matrix, np.float32).T)
         return _shown(light, self.exposure * self.highlights)

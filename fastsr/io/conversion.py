@@ -60,7 +60,7 @@ def stored_dtype(path: Path, metadata: Metadata, dtype: DTypeLike | None, image_
         wanted = np.dtype(image_dtype if metadata.dtype is None else metadata.dtype)
         wanted = np.dtype("float32") if wanted.name in ("bool", "float16") else wanted
         no_depth_to_keep = metadata.raw or metadata.signal or (metadata.dtype is None and wanted.kind == "f")
-        if no_depth_to_keep and wanted.name not in entry.dtypes:
+        if (no_depth_to_keep and wanted.name not in entry.dtypes) or (metadata.raw and entry.name == "MP4"):
             return np.dtype(entry.dtypes[0])
     if wanted.name not in entry.dtypes:
         held = " or ".join(entry.dtypes)
@@ -116,7 +116,7 @@ class Converter:
             values *= limits.max
         elif self._sensor:
             black, white = np.array(self._sensor.black_level, np.float32), self._sensor.white_level
-            values = ((values - black) / (white - black)).clip(0, 1) * limits.max
+            values = ((values - black) / (white - black) / self._sensor.headroom).clip(0, 1) * limits.max
         else:
             values *= self._gain
         unknown = np.isnan(values)

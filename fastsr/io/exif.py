@@ -50,7 +50,7 @@ def portable(tags: Image.Exif, orientation: int | None, *, location: bool) -> di
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # a damaged tag is left out
         details = {code: value for code, value in tags.get_ifd(IFD.Exif).items() if code not in _STALE}
         place = tags.get_ifd(IFD.GPSInfo)
-        shot = {code: tags[code] for code in (_OF_THE_SHOT | _CAPTIONS) & tags.keys()}
+        shot: dict[int, Any] = {code: tags[code] for code in (_OF_THE_SHOT | _CAPTIONS) & tags.keys()}
     if orientation in (5, 6, 7, 8) and all(code in details for code in _FOCAL_PLANE):
         details.update(zip(_FOCAL_PLANE, [details[code] for code in _FOCAL_PLANE[::-1]], strict=True))
     # Pillow reads text as Latin-1 and writes it as ASCII, which would ruin a "©".

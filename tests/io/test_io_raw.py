@@ -191,3 +191,16 @@ def test_the_command_exposes_as_told_and_knows_the_white_level(monkeypatch, caps
     assert "at +1.0 stops" in capsys.readouterr().out
     assert seen["saturation"] == WHITE
     assert main(["1.png", "-o", "out.png", "--exposure=1"]) == 2
+
+
+def test_highlights_from_darker_frames_are_kept():
+    save_dng("shot.dng", counts=counts_of(4 * SCENE))
+    metadata = io.read("shot.dng").metadata
+    metadata = replace(metadata, raw=metadata.raw.bracketed(np.array([1, 0.25])))
+    image = BLACK + (WHITE - BLACK) * np.outer([1.5, 3, 4], CAMERA_FROM_SRGB.sum(axis=1))[None].repeat(32, 0).repeat(
+        16, 1
+    )
+    io.write("out.png", image, metadata=metadata)
+    assert (np.diff(io.read("out.png").frames[0, 0, ::16, 1].astype(int)) > 200).all()
+    io.write("out.dng", image, metadata=metadata)
+    np.testing.assert_allclose(tifffile.imread("out.dng")[0, ::16, 1] / 65535, [0.375, 0.75, 1], atol=0.001)

@@ -120,7 +120,7 @@ def save(path: Path, image: Converted, placement: Placement) -> None:
         (50707, "B", 4, (1, 1, 0, 0)),  # DNGBackwardVersion
         (50717, "H", 3, (65535,) * 3),  # WhiteLevel
         (50728, "2I", 3, _fractions(neutral)),  # AsShotNeutral
-        (50730, "2i", 1, _fractions(np.log2(raw.exposure))),  # BaselineExposure
+        (50730, "2i", 1, _fractions(np.log2(raw.exposure * raw.headroom))),  # BaselineExposure
     ]
     with checked_file(path) as file:
         tifffile.imwrite(

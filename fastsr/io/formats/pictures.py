@@ -29,6 +29,7 @@ _PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
 # Pillow goes by content, not by name. It would hand the first to an outside program, and the rest have own readers.
 _NO_PICTURES = ("EPS", "WMF", "TIFF", "FITS", "HDF5", "MPEG")
 _OPTIONS: dict[str, dict[str, Any]] = {
+    "PNG": {"compress_level": 3},
     "JPEG": {"quality": 95, "subsampling": 0},
     "WebP": {"lossless": True},
     "HEIC": {"quality": 90, "chroma": 444},
@@ -152,7 +153,7 @@ def _deep_decoder(path: Path, image: Any, signal: Signal | None) -> tuple[np.dty
 def _by_pillow(path: Path, mode: str) -> Iterator[Array]:
     with _open(path) as file:  # `read` would set an option of all Pillow, under which GIFs come out wrong
         same = mode == file.header.mode and not getattr(file.header, "is_animated", False)
-        yield from file.iter(mode=None if same else mode, writeable_output=False)
+        yield from file.iter(mode=None if same else mode, writeable_output=False)  # type: ignore[arg-type]
 
 
 def _by_ffmpeg(path: Path, layout: str) -> Iterator[Array]:
@@ -206,8 +207,8 @@ def save(path: Path, image: Converted, placement: Placement) -> None:
     elif name == "BMP":
         options["dpi"] = (0, 0)
     if name == "PNG":
-        options |= {"pnginfo": PngImagePlugin.PngInfo(), "compress_level": 3}
-        options["pnginfo"].add_text("Software", MARKER)
+        options["pnginfo"] = text = PngImagePlugin.PngInfo()
+        text.add_text("Software", MARKER)
     if name == "QOI" and pixels.ndim == 2:
         pixels = np.dstack([pixels] * 3)
     options = {key: value for key, value in options.items() if value is not None}

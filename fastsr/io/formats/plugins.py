@@ -12,7 +12,7 @@ from fastsr.io.metadata import Array, Metadata
 
 
 def _decoded(path: Path) -> Array:
-    return iio.imread(path, plugin=plugin_for(path))  # type: ignore[call-overload, no-any-return]
+    return iio.imread(path, plugin=str(plugin_for(path)))
 
 
 def describe(path: Path, request: Request) -> Clip:

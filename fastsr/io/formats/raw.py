@@ -20,7 +20,7 @@ from fastsr.io.metadata import MARKER, Array, Metadata
 _ORIENTATION_OF_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)
 _HEADROOM = 4.0  # cameras keep up to two stops of it above the highlights
 _LARGEST_EXPOSURE = 64.0  # six stops; beyond that the scene is simply dark
-_DIMMEST_MIDTONE = 0.08  # of white, in linear light: about a stop below a grey card
+_DIMMEST_MIDTONE = 0.1  # of white, in linear light: nearly a stop below a grey card
 _UNLIT = 2**-11  # of white: less is an empty sky, or lost in the error of the black level
 _METERED_BLOCK = 8  # samples a side, whose mean has little noise
 

@@ -19,7 +19,7 @@ class Sound:
         first = recording.times[0] * recording.tick
         tracks = [track for track in source.streams.audio if track.codec_context is not None]
         starts = [(track.start_time or 0) * Fraction(str(track.time_base)) for track in tracks]
-        self.origin: Fraction = min(first, max(min(starts), 0)) if recording.from_start else first
+        self.origin: Fraction = min(first, max(min(starts), Fraction(0))) if recording.from_start else first
         """The time in the source at which the output starts."""
         for track in tracks:
             name = track.codec_context.codec.canonical_name

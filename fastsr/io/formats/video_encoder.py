@@ -55,7 +55,7 @@ def save(path: Path, images: Iterator[Array], placement: Placement) -> None:
             origin = round(sound.origin / tick)
         step = max(round(1 / (rate * tick)), 1)  # for images past those of the recording
         times = (time - origin for time in itertools.chain(known, itertools.count(known[-1] + step, step)))
-        durations = {}
+        durations: dict[int, int] = {}
 
         def put(packets: list[Any]) -> None:
             for packet in packets:
