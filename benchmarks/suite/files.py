@@ -42,7 +42,7 @@ class CameraFiles(_InFolder):
 
     def setup(self, kind: str, side: int) -> None:
         super().setup()
-        frames = bursts.burst(side, colour=True).frames[:4].clip(0, 255)
+        frames = bursts.burst(side, colour=True).frames[:4].clip(0, 255).astype(np.float32)
         self.frames = frames * 257 if (_PICTURES | _VIDEOS)[kind].signal else frames
         self.time_write(kind, side)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from PIL import Image
-from PIL.ExifTags import IFD, Base
+from PIL.ExifTags import GPS, IFD, Base
 
 from fastsr.io.metadata import MARKER, MICROMETRES_PER_INCH, Metadata, Pair, Placement
 
@@ -18,20 +18,28 @@ _CAPTIONS = {Base.ImageDescription, Base.XPTitle, Base.XPComment, Base.XPAuthor,
 _STALE = {Base.MakerNote, IFD.Interop, Base.SubjectLocation, 0xA214, Base.ImageUniqueID, Base.CFAPattern}
 _FOCAL_PLANE = Base.FocalPlaneYResolution, Base.FocalPlaneXResolution
 _MISTYPED = (struct.error, TypeError, ValueError, AttributeError, OverflowError, ZeroDivisionError)
+_HEAD_BYTES = 2**17
 _UNKNOWN_DENSITY = 72  # what the standard tells a camera to write
 
 
-def of_tiff(path: Path) -> Image.Exif:
-    """Return the tags of a file that is laid out like a TIFF, as most raw files are; none for any other."""
+def of_file(path: Path) -> Image.Exif:
+    """Return the tags of a TIFF or a raw file, which Pillow cannot open itself."""
     tags = Image.Exif()
-    with path.open("rb") as file:
-        if (start := file.read(4))[:2] in (b"II", b"MM"):
-            if b"+" in start or b"*" in start:
-                file.seek(0)
-                tags.load_from_fp(file)
-            else:  # Olympus and Panasonic change the magic number
-                tags.load((b"II*\0" if start[:2] == b"II" else b"MM\0*") + file.read(2**21))
-            tags.get_ifd(IFD.Exif), tags.get_ifd(IFD.GPSInfo)  # while the file is open
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore", category=UserWarning):
+        head = file.read(_HEAD_BYTES)
+        if head[:4] in (b"II*\0", b"MM\0*", b"II+\0"):
+            file.seek(0)
+            tags.load_from_fp(file)
+        elif head[:4] in (b"IIRO", b"IIRS", b"MMOR", b"IIU\0"):  # Olympus and Panasonic change TIFF's magic number
+            tags.load((b"II*\0" if head[:2] == b"II" else b"MM\0*") + head[4:] + file.read())
+        elif head[8:12] == b"crx ":  # Canon has a box for each directory
+            tags.load(head.partition(b"CMT1")[2])
+            for directory, box in ((IFD.Exif, b"CMT2"), (IFD.GPSInfo, b"CMT4")):
+                (inner := Image.Exif()).load(head.partition(box)[2])
+                tags.get_ifd(directory).update(inner)
+        elif head.startswith(b"FUJIFILM"):  # in its preview
+            tags.load(head.partition(b"Exif\0\0")[2])
+        tags.get_ifd(IFD.Exif), tags.get_ifd(IFD.GPSInfo)  # while the file is open
     return tags
 
 
@@ -59,7 +67,8 @@ def portable(tags: Image.Exif, orientation: int | None, *, location: bool) -> di
         if sound := {code: value for code, value in values.items() if _encoded({directory: {code: value}})}:
             shot[directory] = sound
     shot = {code: value for code, value in shot.items() if _encoded({code: value})}
-    return {"exif": _encoded(shot) if shot else None, "left_behind": ("location",) if place and not location else ()}
+    withheld = GPS.GPSLatitude in place and not location
+    return {"exif": _encoded(shot) if shot else None, "left_behind": ("location",) * withheld}
 
 
 def _encoded(values: dict[int, Any]) -> bytes | None:

@@ -14,6 +14,7 @@ from PIL.ExifTags import GPS, IFD, Base
 
 from fastsr import io
 from fastsr.cli import main
+from fastsr.io import exif
 
 pillow_heif.register_heif_opener()
 
@@ -172,6 +173,23 @@ def test_exif_carries_over_without_the_location(source, name):
         assert (details[Base.FocalPlaneXResolution], details[Base.FocalPlaneYResolution]) == (600, 200)
         assert float(details[Base.ExposureTime]) == 0.02
         assert place.get(GPS.GPSLatitude) == ((48, 8, 30) if location else None)
+
+
+@pytest.mark.parametrize("maker", ["Olympus", "Canon", "Fujifilm"])
+def test_the_exif_of_raw_files_that_are_no_tiff(maker):
+    whole, inner = TAGS.tobytes()[6:], Image.Exif()
+    inner[Base.ExposureTime] = 0.02
+    first = Image.Exif()
+    first[Base.Model] = "Drawn 1"
+    layouts = {
+        "Olympus": b"MMOR" + whole[4:],
+        "Canon": b"\0\0\0\x18ftypcrx ...CMT1" + first.tobytes()[6:] + b"CMT2" + inner.tobytes()[6:],
+        "Fujifilm": b"FUJIFILMCCD-RAW ...Exif\0\0" + whole,
+    }
+    Path("shot").write_bytes(layouts[maker])
+    tags = Image.Exif()
+    tags.load(exif.portable(exif.of_file(Path("shot")), 1, location=False)["exif"])
+    assert (tags[Base.Model], float(tags.get_ifd(IFD.Exif)[Base.ExposureTime])) == ("Drawn 1", 0.02)
 
 
 def test_a_mistyped_tag_costs_only_itself():

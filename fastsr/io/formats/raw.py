@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 import rawpy
-from PIL import Image
-from PIL.ExifTags import IFD, Base
+from PIL.ExifTags import Base
 
 from fastsr.io import exif
 from fastsr.io.clip import Clip, Reader, Request, upright
@@ -84,7 +83,7 @@ def describe(path: Path, request: Request) -> Clip:
             step = 2 * max(min(height, width) // 1000, 1)
             sample = np.dstack([turned[row:height:step, col:width:step] for row, col in sites])
             colour = _colour(raw, sensor, directions, sample)
-        tags = exif.of_tiff(path) or _exposure_tags(raw)
+    tags = exif.of_file(path)
     carried = exif.portable(tags, orientation, location=request.location)
     carried["left_behind"] += ("lens corrections",) * directions.other_opcodes
     return Clip(
@@ -111,22 +110,6 @@ def harmonised(clips: Sequence[Clip]) -> list[Clip]:
         return replace(clip, open=_Sensor(clip.path, black, white), metadata=metadata)
 
     return [changed(clip) if isinstance(clip.open, _Sensor) else clip for clip in clips]
-
-
-def _exposure_tags(raw: Any) -> Image.Exif:
-    """Return what LibRaw knows of the shot, for the formats that are not laid out like a TIFF."""
-    shot, tags = raw.other, Image.Exif()
-    details = {
-        Base.ISOSpeedRatings: min(round(shot.iso_speed), 2**16 - 1),
-        Base.ExposureTime: shot.shutter_speed,
-        Base.FNumber: shot.aperture,
-        Base.FocalLength: shot.focal_length,
-        Base.DateTimeOriginal: shot.timestamp.year > 1970 and f"{shot.timestamp:%Y:%m:%d %H:%M:%S}",
-        Base.LensModel: raw.lens.model,
-    }
-    tags[IFD.Exif] = {code: value for code, value in details.items() if value}
-    tags.load(tags.tobytes())
-    return tags
 
 
 def _pattern(path: Path, raw: Any, colours: Array) -> str:

@@ -25,6 +25,7 @@ from fastsr.io.recording import Recording
 ACCURATE = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 BT709, UNSPECIFIED = 1, 2  # codes of ITU-T H.273
 DEFAULT_RATE = Fraction(25)
+_DV_CLOCK = 60_000  # ticks a second
 _LARGEST_SD = 576, 1279  # rows and columns; players take a larger picture without tags for BT.709
 # The EXIF orientation of a display matrix, by the signs of the part that turns and mirrors.
 _ORIENTATIONS = {
@@ -89,7 +90,9 @@ def describe(path: Path, request: Request) -> Clip:
         name, bits = first.format.name, max(component.bits for component in first.format.components)
         target = name if name.startswith(("gray", "bayer")) else "rgb48le" if bits > 8 else "rgb24"
         pixels = _pixels(first, target, VideoReformatter())
-        rate, aspect = _fraction(stream.average_rate or stream.guessed_rate), _fraction(stream.sample_aspect_ratio)
+        # The first is right for a variable rate, but raw DV gives its clock for it.
+        rates = filter(None, map(_fraction, (stream.average_rate, stream.guessed_rate)))
+        rate, aspect = next((each for each in rates if each != _DV_CLOCK), None), _fraction(stream.sample_aspect_ratio)
         codes = first.color_primaries, first.color_trc, _matrix(first)
         # Lossless RGB and grey without tags may be measurements, which need not span their type.
         for_display = name.startswith(("yuv", "nv", "p0")) or codes[:2] != (UNSPECIFIED,) * 2
