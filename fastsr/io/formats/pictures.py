@@ -32,7 +32,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "PNG": {"compress_level": 3},
     "JPEG": {"quality": 95, "subsampling": 0},
     "WebP": {"lossless": True},
-    "HEIC": {"quality": 90, "chroma": 444},
+    "HEIC": {"quality": 90, "chroma": 444, "enc_params": {"preset": "ultrafast"}},  # the default takes seconds a megapixel
     "AVIF": {"quality": 95, "subsampling": "4:4:4"},
     "GIF": {"comment": MARKER},
     "JPEG 2000": {"comment": MARKER},
