@@ -16,6 +16,7 @@ _OF_THE_SHOT = {Base.Make, Base.Model, Base.DateTime, Base.Artist, Base.Copyrigh
 _CAPTIONS = {Base.ImageDescription, Base.XPTitle, Base.XPComment, Base.XPAuthor, Base.XPKeywords, Base.XPSubject}
 # Maker notes point into the input file, and may hold the location.
 _STALE = {Base.MakerNote, IFD.Interop, Base.SubjectLocation, 0xA214, Base.ImageUniqueID, Base.CFAPattern}
+_LAYOUTS = ("{", "<", "ImageJ=", "shape=")  # descriptions that are no caption, and would misstate the output's shape
 _FOCAL_PLANE = Base.FocalPlaneYResolution, Base.FocalPlaneXResolution
 _MISTYPED = (struct.error, TypeError, ValueError, AttributeError, OverflowError, ZeroDivisionError)
 _HEAD_BYTES = 2**17
@@ -59,6 +60,8 @@ def portable(tags: Image.Exif, orientation: int | None, *, location: bool) -> di
         details = {code: value for code, value in tags.get_ifd(IFD.Exif).items() if code not in _STALE}
         place = tags.get_ifd(IFD.GPSInfo)
         shot: dict[int, Any] = {code: tags[code] for code in (_OF_THE_SHOT | _CAPTIONS) & tags.keys()}
+    if str(shot.get(Base.ImageDescription)).startswith(_LAYOUTS):
+        del shot[Base.ImageDescription]
     if orientation in (5, 6, 7, 8) and all(code in details for code in _FOCAL_PLANE):
         details.update(zip(_FOCAL_PLANE, [details[code] for code in _FOCAL_PLANE[::-1]], strict=True))
     # Pillow reads text as Latin-1 and writes it as ASCII, which would ruin a "©".

@@ -192,6 +192,13 @@ def test_the_exif_of_raw_files_that_are_no_tiff(maker):
     assert (tags[Base.Model], float(tags.get_ifd(IFD.Exif)[Base.ExposureTime])) == ("Drawn 1", 0.02)
 
 
+def test_a_description_of_the_layout_is_no_caption():
+    for description, kept in [("A lake", True), ('{"shape": [40, 52, 3]}', False)]:
+        Image.fromarray(SMOOTH).save("in.tif", exif=TAGS.tobytes(), description=description)
+        io.write("out.tif", SMOOTH[:9], metadata=io.read("in.tif").metadata, overwrite=True)
+        assert (description.encode() in Path("out.tif").read_bytes()) == kept
+
+
 def test_a_mistyped_tag_costs_only_itself():
     Image.fromarray(SMOOTH).save("in.jpg", exif=TAGS)
     content = Path("in.jpg").read_bytes()
