@@ -14,8 +14,8 @@ import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from fastsr.core.files import checked_file
-from fastsr.io.adapting import Transparent
 from fastsr.io import exif
+from fastsr.io.adapting import Transparent
 from fastsr.io.axes import MOST_COLOURS, Axes, from_labels, guess, pick
 from fastsr.io.clip import Clip, Reader, Request, require_within_limits
 from fastsr.io.conversion import Converted
