@@ -74,6 +74,7 @@ def placement_for(result: "Result", footage: Footage) -> dict[str, Any]:
         errors=result.std,
     )
     metadata = replace(footage.frame_metadata[frame], restoration=restoration, inputs=footage.metadata.inputs)
+    metadata = replace(metadata, raw=metadata.raw and metadata.raw.bracketed(result.lighting.gains[result.used]))
     return {"metadata": metadata, "scale": tuple(result.grid.scale.tolist()), "origin": result.grid.box.corner}
 
 

@@ -14,6 +14,7 @@ from PIL.ExifTags import GPS, IFD, Base
 
 from fastsr import io
 from fastsr.cli import main
+from fastsr.io import exif
 
 pillow_heif.register_heif_opener()
 
@@ -153,7 +154,7 @@ def test_no_pixel_size_is_invented():
 @pytest.mark.parametrize("source", ["jpg", "heic", "tif"])
 @pytest.mark.parametrize("name", ["out.jpg", "out.png", "deep.png", "out.webp", "out.tif", "large.tif", "out.avif"])
 def test_exif_carries_over_without_the_location(source, name):
-    Image.fromarray(SMOOTH).save(f"in.{source}", exif=TAGS.tobytes())
+    Image.fromarray(SMOOTH).save(f"in.{source}", exif=TAGS if source == "tif" else TAGS.tobytes())
     for location in (False, True):
         footage = io.read(f"in.{source}", keep_location=location)
         image = np.kron(footage.frames[0], np.ones((2, 3, 1)))
@@ -172,6 +173,30 @@ def test_exif_carries_over_without_the_location(source, name):
         assert (details[Base.FocalPlaneXResolution], details[Base.FocalPlaneYResolution]) == (600, 200)
         assert float(details[Base.ExposureTime]) == 0.02
         assert place.get(GPS.GPSLatitude) == ((48, 8, 30) if location else None)
+
+
+@pytest.mark.parametrize("maker", ["Olympus", "Canon", "Fujifilm"])
+def test_the_exif_of_raw_files_that_are_no_tiff(maker):
+    whole, inner = TAGS.tobytes()[6:], Image.Exif()
+    inner[Base.ExposureTime] = 0.02
+    first = Image.Exif()
+    first[Base.Model] = "Drawn 1"
+    layouts = {
+        "Olympus": b"MMOR" + whole[4:],
+        "Canon": b"\0\0\0\x18ftypcrx ...CMT1" + first.tobytes()[6:] + b"CMT2" + inner.tobytes()[6:],
+        "Fujifilm": b"FUJIFILMCCD-RAW ...Exif\0\0" + whole,
+    }
+    Path("shot").write_bytes(layouts[maker])
+    tags = Image.Exif()
+    tags.load(exif.portable(exif.of_file(Path("shot")), 1, location=False)["exif"])
+    assert (tags[Base.Model], float(tags.get_ifd(IFD.Exif)[Base.ExposureTime])) == ("Drawn 1", 0.02)
+
+
+def test_a_description_of_the_layout_is_no_caption():
+    for description, kept in [("A lake", True), ('{"shape": [40, 52, 3]}', False)]:
+        Image.fromarray(SMOOTH).save("in.tif", exif=TAGS.tobytes(), description=description)
+        io.write("out.tif", SMOOTH[:9], metadata=io.read("in.tif").metadata, overwrite=True)
+        assert (description.encode() in Path("out.tif").read_bytes()) == kept
 
 
 def test_a_mistyped_tag_costs_only_itself():

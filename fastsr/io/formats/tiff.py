@@ -14,6 +14,7 @@ import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from fastsr.core.files import checked_file
+from fastsr.io import exif
 from fastsr.io.adapting import Transparent
 from fastsr.io.axes import MOST_COLOURS, Axes, from_labels, guess, pick
 from fastsr.io.clip import Clip, Reader, Request, require_within_limits
@@ -60,6 +61,9 @@ def describe(path: Path, request: Request) -> Clip:
         opaque_from = _opaque_from(page) if len(shape) == 3 and table is None else None
         if opaque_from is not None:
             shape = shape[:2] if shape[2] == 2 else (*shape[:2], shape[2] - 1)
+        orientation = page.tags.valueof("Orientation", 1)
+        if "ExifTag" in page.tags:
+            metadata = replace(metadata, **exif.portable(exif.of_file(path), orientation, location=request.location))
         return Clip(
             path,
             axes.count,
@@ -68,7 +72,7 @@ def describe(path: Path, request: Request) -> Clip:
             readers[0],
             planes=readers if len(readers) > 1 else (),
             windowed=page.is_tiled or len(page.dataoffsets) > 1 or series.dataoffset is not None,
-            orientation=page.tags.valueof("Orientation", 1),
+            orientation=orientation,
             opaque_from=opaque_from,
             may_be_grey=table is not None,
             marked=page.software == MARKER,
