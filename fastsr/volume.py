@@ -13,7 +13,7 @@ from fastsr.model.lighting import Lighting
 from fastsr.result import Result
 
 _OF_ONE_IMAGE = {"x0", "out"}
-_OF_REGISTRATION = {"registration": None, "sharpest": None}
+_OF_REGISTRATION: dict[str, Any] = {"registration": None, "sharpest": None}
 _OF_THE_PLANES = ("uncertainty", "samples", "return_weights", "weight_map", "callback", "progress", "saturation")
 
 
@@ -48,7 +48,10 @@ def super_resolve_volume(planes: Sequence[Any], scale: Scale, **keywords: Any) -
     guide = super_resolve(_projection(planes, shape), scale, **plain)
     unused = np.setdiff1d(np.arange(shape[0]), guide.used).tolist()
     motion = replace(guide.motion, failures=dict.fromkeys(unused, "it is not among the sharpest") | guide.rejected)
-    shared = _OF_REGISTRATION | {"motion": motion, "lighting": Lighting(guide.lighting.gains, guide.lighting.offsets)}
+    shared: dict[str, Any] = _OF_REGISTRATION | {
+        "motion": motion,
+        "lighting": Lighting(guide.lighting.gains, guide.lighting.offsets),
+    }
     if keywords.get("reference") == "sharpest":
         shared["reference"] = guide.reference
     reference = guide.reference

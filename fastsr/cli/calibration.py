@@ -38,7 +38,7 @@ def calibrated(options: Namespace, footage: io.Footage) -> tuple[io.Footage, dic
     shape = footage.frames.shape[1:]
     dark, flat, _ = Calibration.of(stacks.get("dark"), stacks.get("flat"), shape, 2 if footage.bayer else 1)
     if opened and (black := _black(footage)):  # developing expects the black level, so it is put back
-        dark = (np.float32(black) if dark is None else dark) - np.float32(black) * (1 if flat is None else flat)
+        dark = np.asarray((black if dark is None else dark) - black * (1 if flat is None else flat), np.float32)
     inputs = footage.metadata.inputs + tuple(path for each in opened.values() for path in each.metadata.inputs)
     frames = {"dark": dark, "flat": flat}
     keywords = {name: each[..., 0] if each.shape[2] == 1 else each for name, each in frames.items() if each is not None}

@@ -84,7 +84,7 @@ def _describing_frame(result: "Result", footage: Footage) -> int:
         return result.reference
     bent = result.motion.flow_reach(result.used)[:, 0]
     lost = [not footage.frame_metadata[frame].located for frame in result.used]
-    return int(result.used[np.lexsort((bent, lost))[0]])
+    return int(result.used[np.lexsort(np.stack([bent, np.array(lost)]))[0]])
 
 
 def _history(result: "Result", footage: Footage) -> tuple[str, ...]:

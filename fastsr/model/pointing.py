@@ -51,7 +51,7 @@ class Pointing:
 
     def motion(self, reference: int, frames: Array) -> Motion:
         """Return the motion of some frames, with a flow only for distortion. The others have the identity."""
-        matrices, failures, bent = np.tile(np.eye(3), (len(self.shapes), 1, 1)), {}, []
+        matrices, failures, bent = np.tile(np.eye(3), (len(self.shapes), 1, 1)), {}, list[int]()
         simplest = 0
         for frame in frames[frames != reference].tolist():
             if (frame, reference) not in self._known:

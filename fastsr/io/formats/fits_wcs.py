@@ -200,8 +200,8 @@ def _fitted(sky: Any, to_frame: Array, shape: tuple[int, ...]) -> dict[str, Any]
     cards |= {f"CD{row + 1}_{column + 1}": matrix[row, column] for row, column in np.ndindex(2, 2)}
     if order > 1:
         cards |= _sip(offsets, plane, matrix, order) if len(shape) == 2 else _tpv(offsets @ matrix.T, plane, order)
-        for axis in "12":
-            cards[f"CTYPE{axis}"] = cards[f"CTYPE{axis}"][:4] + ("-TAN-SIP" if len(shape) == 2 else "-TPV")
+        for number in (1, 2):
+            cards[f"CTYPE{number}"] = cards[f"CTYPE{number}"][:4] + ("-TAN-SIP" if len(shape) == 2 else "-TPV")
     return cards | {"HISTORY": f"World coordinates fitted to the input's within {error:.3f} pixels"}
 
 
@@ -224,7 +224,7 @@ def _sip(offsets: Array, plane: Array, matrix: Array, order: int) -> dict[str, A
 
 
 def _tpv(linear: Array, plane: Array, order: int) -> dict[str, Any]:
-    cards = {}
+    cards: dict[str, Any] = {}
     for (x, y), each in _polynomial(linear, plane, order)[0].items():
         first = (x + y) * (x + y + 1) // 2 + (x + y) // 2  # a radial term follows each odd degree
         cards |= {f"PV1_{first + y}": each[0], f"PV2_{first + x}": each[1]}
