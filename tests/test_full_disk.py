@@ -46,6 +46,19 @@ def small_image(path):
     io.write(path, FRAMES[0, :30, :32], overwrite=True)  # it fits in a C buffer, and needs no padding in FITS
 
 
+def geotiff(path, cloud=False):
+    geo = io.Georeference(None, (10, 0, 5e5, 0, -10, 5e6), cloud_optimized=cloud)
+    io.write(path, FRAMES[0], metadata=io.Metadata(geo=geo), overwrite=True)
+
+
+def cog(path):
+    geotiff(path, cloud=True)
+
+
+def volume(path):
+    io.write_volume(path, FRAMES, overwrite=True)
+
+
 def video(path):
     io.write_video(path, FRAMES, overwrite=True)
 
@@ -62,6 +75,8 @@ def prior(path):
     ("save", "suffix"),
     [
         *((save, suffix) for save in (image, small_image) for suffix in "png jpg webp tif npy fits zarr".split()),  # noqa: SIM905
+        *((save, "tif") for save in (geotiff, cog, volume)),
+        (volume, "zarr"),
         (video, "mp4"),
         (video, "mkv"),
         (motion, "npz"),

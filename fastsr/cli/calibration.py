@@ -10,6 +10,7 @@ import numpy as np
 
 from fastsr import io
 from fastsr.core.arrays import Array
+from fastsr.io.formats import format_of
 from fastsr.io.layers import turned_like
 from fastsr.model.calibration import Calibration
 
@@ -43,6 +44,14 @@ def calibrated(options: Namespace, footage: io.Footage) -> tuple[io.Footage, dic
     frames = {"dark": dark, "flat": flat}
     keywords = {name: each[..., 0] if each.shape[2] == 1 else each for name, each in frames.items() if each is not None}
     return replace(footage, metadata=replace(footage.metadata, inputs=inputs)), keywords
+
+
+def dtype_for(options: Namespace, footage: io.Footage) -> str | None:
+    """Return the type to store. Less a dark, half of an empty ground is below zero, and integers would clip it."""
+    photograph = footage.metadata.raw or footage.metadata.exif or footage.metadata.signal
+    clips = options.dark and not photograph and footage.frames.dtype.kind == "u"
+    held = "float32" in format_of(options.output, writing=True).dtypes
+    return options.dtype or ("float32" if clips and held else None)
 
 
 def _open(source: str, footage: io.Footage) -> io.Footage:

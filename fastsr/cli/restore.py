@@ -13,7 +13,7 @@ import fastsr
 from fastsr import io
 from fastsr.cli import outputs
 from fastsr.cli.balance import balanced, exposed
-from fastsr.cli.calibration import calibrated
+from fastsr.cli.calibration import calibrated, dtype_for
 from fastsr.cli.inputs import open_footage, staged
 from fastsr.cli.keywords import keywords_of
 from fastsr.cli.options import parser
@@ -37,6 +37,7 @@ def run(options: Namespace) -> None:
     if footage.planes:
         outputs.check_volume(options)
     footage = exposed(footage, options.exposure, options.dtype)
+    options.dtype = dtype_for(options, footage)
     box = options.roi and Box(options.roi[:2], options.roi[2:])
     grid = Grid.of(footage.frames.shape[1:3], options.scale, box)
     _checked_shape(options, footage, grid)

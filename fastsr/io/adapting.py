@@ -60,7 +60,15 @@ def adapted(path: Path, source: Any, placement: Placement, dtype: DTypeLike | No
     gaps = metadata.restoration and metadata.restoration.has_gaps and "float32" in entry.dtypes
     marks_gaps = entry.name == "TIFF" and (metadata.geo or _is_photograph(metadata, source.shape))
     integers = metadata.dtype is not None and np.dtype(metadata.dtype).kind != "f"
-    if dtype is None and integers and (factor != 1 or (gaps and not marks_gaps)):
+    if (
+        dtype is None
+        and integers
+        and (
+            factor != 1
+            or (entry.name == "FITS" and metadata.restoration and metadata.fits_header)
+            or (gaps and not marks_gaps)
+        )
+    ):
         dtype = np.result_type(np.float32, source.dtype)
     flipped = upside_down(path, metadata)
     if isinstance(source, np.ndarray):

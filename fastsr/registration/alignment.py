@@ -113,7 +113,9 @@ def _placed(pyramid: Pyramid, frames: Array, found: Registered, request: Request
 
 def _first_pyramid(burst: Burst, frames: Array, named: int | None, request: Request) -> tuple[Pyramid, dict[int, str]]:
     """Return the pyramid of the frame to register against, and the faults of the frames that were passed over."""
-    if request.reference == "mean":
+    # The mean keeps the directions and the distortion of one frame, and the first's coordinates will describe it.
+    turned = burst.pointing and burst.pointing.motion(int(frames[0]), frames).model != "translation"
+    if request.reference == "mean" and not turned:
         return Pyramid.of(burst, clearest(burst, frames), request.memory), {}
     if named is None:
         known = _registered(frames, request.motion) if isinstance(request.motion, Motion) else frames

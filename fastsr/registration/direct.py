@@ -8,7 +8,7 @@ from fastsr.core.arrays import Array
 from fastsr.core.grid import corners, transform
 from fastsr.model.burst import Burst
 from fastsr.model.motion import Motion
-from fastsr.model.motion.models import nearest_in_frame
+from fastsr.model.motion.models import nearest_in_frame, plausible
 from fastsr.registration import starts
 from fastsr.registration.correlation import agreement, best_shifts
 from fastsr.registration.descent import descend, up_to
@@ -129,6 +129,7 @@ def register_parametric(
         return Registered(Motion(matrices, model="translation" if model == "auto" else model), lighting, scores)
     if start is None and burst.pointing and pyramid.reference is not None:
         start = burst.pointing.motion(pyramid.reference, others).matrices
+        start[~plausible(start, burst.shape)] = np.eye(3)  # no model here holds a mirror
     parts = [
         _by_landmarks(pyramid, batch, richest)
         if method == "landmarks"

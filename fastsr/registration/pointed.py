@@ -21,6 +21,7 @@ from fastsr.registration.gauss_newton import Equations, gather
 from fastsr.registration.matches import SURE, judging
 from fastsr.registration.photometry import relit
 from fastsr.registration.pyramid import Level, Pyramid
+from fastsr.registration.reference import PLAIN, structure
 
 NEAR = 0.4
 """The share of a frame that must lie within another for the two to be registered as they come."""
@@ -36,6 +37,7 @@ _ONE_SOURCE = 0.25  # frame pixels by which it can displace a single source; the
 _SEVERAL = 3  # sources, from which a change of brightness can be told from one of blur
 _GOOD_GAIN = 0.02  # the standard error up to which a fitted gain is better than the exposure time's
 _ALIKE = np.pi  # samples of a thumbnail that share their noise: 4 pi times its blur's variance
+_SOME = 0.25  # the share of the frames that must match a picture for it to be plain; clouds may hide the rest
 _FEW = 20  # samples, below which an overlap tells nothing of the lighting
 _STEPS = 8
 
@@ -172,13 +174,18 @@ def _against(pyramid: Pyramid, frames: Array, found: Registered, model: str) -> 
         )
         corrections = np.where(moved[:, None, None], equations.matrices, np.eye(3))
         shown = agreement(judging(levels), corrections @ said) > _FOREIGN
-        parts.append((corrections, *_lighting(pyramid, batch, equations, lighting, shown), shown))
+        parts.append((corrections, *_lighting(pyramid, batch, equations, lighting, shown), shown, wrong))
         models.append(fitted if moved.any() else "translation")
-    corrections, lighting, telling, shown = map(np.concatenate, zip(*parts, strict=True))
+    corrections, lighting, telling, shown, wrong = map(np.concatenate, zip(*parts, strict=True))
     # Where the frames plainly show the scene, one that does not is under a cloud, or its coordinates are wrong.
+    # The same goes where most coordinates have proved wrong.
     covering = overlaps(stated.matrices[frames], shape) >= NEAR
-    plain = covering.any() and np.median(found.scores[frames[covering]]) >= SURE and telling.any()
-    foreign = frames[plain & covering & ~shown].tolist()
+    scores = found.scores[frames[covering]]
+    if pyramid.sources:
+        plain = len(scores) and np.median(scores) >= SURE and telling.any()
+    else:
+        plain = len(scores) and np.mean(scores > 0) >= _SOME and structure(pyramid.references[0]) > PLAIN
+    foreign = frames[bool(plain or wrong.sum() > shown.sum() / 2) & covering & ~shown].tolist()
     failures = {frame: reason for frame, reason in found.motion.failures.items() if frame in foreign}
     return _Step(corrections, lighting, telling, max(models, key=list(GENERATORS).index), failures)
 

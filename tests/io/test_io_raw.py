@@ -204,3 +204,16 @@ def test_highlights_from_darker_frames_are_kept():
     assert (np.diff(io.read("out.png").frames[0, 0, ::16, 1].astype(int)) > 200).all()
     io.write("out.dng", image, metadata=metadata)
     np.testing.assert_allclose(tifffile.imread("out.dng")[0, ::16, 1] / 65535, [0.375, 0.75, 1], atol=0.001)
+
+
+def test_raw_darks_and_flats_keep_the_black_level_and_turn_with_the_frames():
+    flat = np.linspace(0.6, 1.4, 64)[:, None] * np.linspace(0.8, 1.2, 48)[:, None, None]
+    glow = np.linspace(0, 900, 48)[:, None, None] * np.ones_like(COUNTS)
+    save_dng("clean.dng", orientation=3, counts=BLACK + (COUNTS - BLACK) / 2)
+    save_dng("light.dng", orientation=3, counts=BLACK + (COUNTS - BLACK) / 2 * flat + glow)
+    save_dng("dark.dng", counts=BLACK + glow)
+    save_dng("flat.dng", orientation=6, counts=BLACK + flat * (2000, 4000, 3000))
+    for line in ("clean.dng -o clean.tif", "light.dng --dark dark.dng --flat flat.dng -o light.tif"):
+        assert main([*line.split(), "--dtype", "float32", "-q"]) == 0
+    clean, light = (tifffile.imread(name)[8:-8, 8::32].mean(axis=0) for name in ("clean.tif", "light.tif"))
+    np.testing.assert_allclose(light, clean, atol=0.015)

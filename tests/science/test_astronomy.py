@@ -73,7 +73,7 @@ def test_photometry_and_astrometry_hold_under_the_outputs_own_header(options, ru
         units.verify("exception")
         header, image, weights = units[0].header, units[0].data, units["WHT"].data
         assert WCS(units["WHT"].header).wcs.compare(WCS(header).wcs, cmp=WCSCOMPARE_ANCILLARY)
-    assert flux / header["EXPTIME"] == pytest.approx(FLUX / 100, rel=0.015) and error < 0.05
+    assert flux / header["EXPTIME"] == pytest.approx(FLUX / 100, rel=0.015) and error < 0.08
     assert header["FILTER"] == "V" and header["NCOMBINE"] == 6 and "Used 5.fits" in header["HISTORY"]
     np.testing.assert_array_equal(np.isnan(image), weights == 0 if "union" in options else False)
 

@@ -44,6 +44,13 @@ def test_stacks_of_darks_and_flats_give_the_clean_result(run, frames, sensor):
     assert "small.npy: its frames are (47, 56)" in run("in/0.fits -o x.npy --dark small.npy", 3)
 
 
+def test_what_a_dark_leaves_below_zero_is_kept(run, frames):
+    np.save("in.npy", np.uint16(frames + 100))
+    np.save("dark.npy", np.full(frames.shape[1:], 200, np.uint16))
+    run("in.npy --dark dark.npy -o out.tif")
+    assert tifffile.imread("out.tif").mean() == pytest.approx(frames[0].mean() - 100, abs=1)
+
+
 def test_dead_pixels_and_fills_are_masked(frames, sensor):
     dark, flat = sensor
     flat[7, 7], raw = 0, frames * flat + dark

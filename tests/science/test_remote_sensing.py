@@ -72,6 +72,15 @@ def test_the_mean_lies_where_its_transform_says(run, expose, scene):
         assert file.transform.almost_equals(rasterio.Affine(5, 0, 5e5 + 10 * left, 0, -5, 5e6 - 10 * top), 0.3)
 
 
+def test_a_date_that_is_stored_south_up(expose):
+    for number, corner in enumerate(CORNERS[:3]):
+        save(f"in/{number}.tif", expose(corner), corner)
+    save("in/3.tif", expose((21.5, 22))[::-1], transform=rasterio.Affine(10, 0, 5e5 + 220, 0, 10, 5e6 - 690))
+    footage = io.read("in")
+    motion = fastsr.register(footage.frames, pointing=io.keywords_for(footage)["pointing"])
+    np.testing.assert_allclose(motion.apply(np.array([[20.0, 20]]))[3], [(28.5, 22)], atol=0.1)
+
+
 def test_a_strip_of_scenes_that_do_not_all_touch(expose, scene):
     corners = [
         (10 + down, left + right) for left in (0, 45, 90) for down, right in ((0, 0), (0.5, 0), (0, 0.5), (0.5, 0.5))
