@@ -154,7 +154,9 @@ def test_no_pixel_size_is_invented():
 @pytest.mark.parametrize("source", ["jpg", "heic", "tif"])
 @pytest.mark.parametrize("name", ["out.jpg", "out.png", "deep.png", "out.webp", "out.tif", "large.tif", "out.avif"])
 def test_exif_carries_over_without_the_location(source, name):
-    Image.fromarray(SMOOTH).save(f"in.{source}", exif=TAGS if source == "tif" else TAGS.tobytes())
+    Image.fromarray(SMOOTH).save(f"in.{source}", exif=TAGS.tobytes())
+    content = Path(f"in.{source}").read_bytes()  # Pillow writes the text of a TIFF as ASCII
+    Path(f"in.{source}").write_bytes(content.replace(b"?? M??ller", "© Müller".encode()))
     for location in (False, True):
         footage = io.read(f"in.{source}", keep_location=location)
         image = np.kron(footage.frames[0], np.ones((2, 3, 1)))
