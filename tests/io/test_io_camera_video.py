@@ -165,6 +165,7 @@ def test_what_a_video_cannot_keep_is_listed():
 
 @pytest.mark.parametrize("output", ["b.mp4", "b.mkv"])
 @pytest.mark.parametrize("transfer", [16, 18])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:imageio")
 def test_depth_tags_and_aspect_are_kept(output, transfer):
     tags = {"color_primaries": 9, "color_trc": transfer, "colorspace": 9, "sample_aspect_ratio": Fraction(4, 3)}
     frames = drifting(3).astype(np.uint16) * 257

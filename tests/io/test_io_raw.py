@@ -175,6 +175,7 @@ def test_a_linear_dng_develops_like_its_input(calibrated):
     np.testing.assert_allclose(develop("out.dng")[100, 8::16], develop("shot.dng")[24, 8::16], atol=0.003)
     with tifffile.TiffFile("out.dng") as file:
         assert (file.pages[0].photometric.name, file.pages[0].tags["Model"].value) == ("LINEAR_RAW", "Drawn 1")
+        assert (file.pages[0].shape, file.pages[0].extrasamples) == ((144, 64, 3), ())
     assert io.read(".").names == ("shot.dng",)
     with pytest.raises(io.FileError, match="only from camera raw"):
         io.write("other.dng", COUNTS)

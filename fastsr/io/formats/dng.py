@@ -64,7 +64,9 @@ def directions(path: Path) -> Directions:
 
 def _pair(value: Any) -> list[int]:
     """Return two whole numbers that are stored as such or as fractions."""
-    numbers = np.resize(np.asarray(value, float), (2, 2) if np.size(value) == 4 else (2, 1))
+    numbers = np.resize(
+        np.fromiter(np.ravel(value) if np.ndim(value) else (), float), (2, 2) if np.size(value) == 4 else (2, 1)
+    )
     return [round(row[0] / (row[1:].prod() or 1)) for row in numbers]
 
 
@@ -113,7 +115,7 @@ def save(path: Path, image: Converted, placement: Placement) -> None:
     neutral = 1 / np.array(raw.white_balance)
     tags = {tag[0]: tag for tag in [(_CAMERA, "s", 0, exif.camera(placement.metadata) or MARKER), *raw.dng_tags]}
     if _COLOUR_MATRIX not in tags:
-        from_xyz = neutral[:, None] * np.linalg.inv(xyz_from_rgb() @ raw.matrix)
+        from_xyz = neutral[:, None] * np.linalg.pinv(xyz_from_rgb() @ raw.matrix)
         tags |= {tag[0]: tag for tag in calibration(from_xyz)}
     levels = [
         (50706, "B", 4, (1, 4, 0, 0)),  # DNGVersion
@@ -135,7 +137,6 @@ def save(path: Path, image: Converted, placement: Placement) -> None:
             rowsperstrip=_STRIP_ROWS,
             photometric="linear_raw",
             planarconfig="contig",
-            extrasamples=(),
             software=MARKER,
             extratags=[*tags.values(), *levels],
             metadata=None,

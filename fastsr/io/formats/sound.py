@@ -1,8 +1,12 @@
 """Carrying a video's sound over to the video that is made from it."""
 
+import math
 from collections.abc import Iterator
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any
+
+import av
 
 from fastsr.io.recording import Recording
 
@@ -26,11 +30,12 @@ class Sound:
             if copied := name in _PLAYED_IN_MP4 or (lossless and name in output.supported_codecs):
                 added = output.add_stream_from_template(track)
             else:
-                layout, channels = track.layout.name, track.channels
+                layout, channels = track.codec_context.layout.name, track.codec_context.channels
                 layout = layout if "channels" not in layout else f"{channels}c"
-                rate = track.rate if lossless or track.rate == 44_100 else 48_000
+                rate = track.codec_context.rate
+                rate = rate if lossless or rate == 44_100 else 48_000
                 added = output.add_stream("flac" if lossless else "aac", rate, layout=layout)
-                added.bit_rate = _BITS_A_SECOND * channels
+                added.codec_context.bit_rate = _BITS_A_SECOND * channels
             added.metadata.update({key: text for key, text in track.metadata.items() if key == "language"})
             self._tracks[track.index] = added, copied
         # MP4 can hide the packet before the start, which the decoder needs. Matroska would delay the picture.
@@ -38,10 +43,12 @@ class Sound:
         self._next = next(self._packets, None)
 
     def _from_origin(self, packets: Iterator[Any], lead: int) -> Iterator[Any]:
+        latest: dict[int, int] = {}
         for packet in packets:
-            if packet.size and packet.pts is not None:
-                shift = round(self.origin / Fraction(str(packet.time_base)))
-                packet.dts = packet.pts = packet.pts - shift
+            # A broadcast may repeat a time, which no container takes.
+            if packet.size and packet.pts is not None and packet.pts > latest.get(packet.stream.index, -math.inf):
+                latest[packet.stream.index] = packet.pts
+                packet.dts = packet.pts = packet.pts - round(self.origin / Fraction(str(packet.time_base)))
                 if packet.pts >= -2 * lead * self._tracks[packet.stream.index][1] * (packet.duration or 0):
                     yield packet
 
@@ -53,8 +60,9 @@ class Sound:
                 packet.stream = track
                 self._output.mux(packet)
             else:
-                for frame in packet.decode():
-                    self._output.mux(track.encode(frame))
+                with suppress(av.InvalidDataError):  # a damaged packet is a gap, as it is in a player
+                    for frame in packet.decode():
+                        self._output.mux(track.encode(frame))
             self._next = next(self._packets, None)
 
     def finish(self, seconds: Fraction | float) -> None:
