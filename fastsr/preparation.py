@@ -25,12 +25,12 @@ def prepare(frames: Any, scale: Scale, keywords: Mapping[str, Any]) -> tuple[Bur
     _check_device(burst, request, posterior=bool(keywords["uncertainty"] or keywords["samples"]))
     delivery = Delivery.of(keywords)
     if request.extent == "reference" and (burst.shapes == burst.shape).all():  # else the shape is still open
-        delivery = delivery.with_room(burst, request.grid, keywords)
+        delivery = delivery.with_room(burst, request.grid.output, keywords)
     expect_temporaries(delivery.memory / 10)
     if defects := delivery.executor.call(find_defects, burst):
         burst = burst.without(defects)
         request = Request.of(burst, scale, keywords, memory)
-    return burst, request, delivery
+    return burst if isinstance(request.pattern, bool) else burst.less(request.pattern), request, delivery
 
 
 def _check_device(burst: Burst, request: Request, *, posterior: bool) -> None:
