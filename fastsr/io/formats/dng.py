@@ -135,12 +135,15 @@ def save(path: Path, image: Converted, placement: Placement) -> None:
             dtype=image.dtype,
             byteorder="<",
             rowsperstrip=_STRIP_ROWS,
-            photometric="linear_raw",
+            photometric="rgb",
             planarconfig="contig",
             software=MARKER,
             extratags=[*tags.values(), *levels],
             metadata=None,
         )
+    # If it is told so at once, tifffile marks two of the colours as extra samples.
+    with tifffile.TiffFile(path, mode="r+") as finished:
+        finished.pages.first.tags["PhotometricInterpretation"].overwrite(tifffile.PHOTOMETRIC.LINEAR_RAW)
 
 
 def calibration(camera_from_xyz: Array) -> tuple[tuple[Any, ...], ...]:
