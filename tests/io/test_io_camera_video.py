@@ -212,3 +212,10 @@ def test_windows_of_a_long_video_are_decoded_once(grey, monkeypatch):
     np.testing.assert_array_equal(lazy[:, :9], grey[:, :9])
     monkeypatch.setattr(video, "_pixels", None)
     np.testing.assert_array_equal(lazy[::-1, 5:30, 7:], grey[::-1, 5:30, 7:])
+
+
+def test_the_aliasing_of_fields_is_not_taken_for_motion():
+    shifts = fastsr.Motion.from_shifts(np.arange(8)[:, None] * (0.185, 0.65))
+    frames = fastsr.simulate(fastsr.scenes.dead_leaves((240, 240)), 2, motion=shifts.matrices, psf=0.35).frames
+    masks = np.indices(frames.shape)[:2].sum(axis=0) % 2 == 0
+    assert fastsr.register(frames, masks=masks).model == "translation"

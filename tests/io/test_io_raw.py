@@ -205,3 +205,14 @@ def test_highlights_from_darker_frames_are_kept():
     assert (np.diff(io.read("out.png").frames[0, 0, ::16, 1].astype(int)) > 200).all()
     io.write("out.dng", image, metadata=metadata)
     np.testing.assert_allclose(tifffile.imread("out.dng")[0, ::16, 1] / 65535, [0.375, 0.75, 1], atol=0.001)
+
+
+def test_a_given_white_level_makes_clipped_samples_bounds():
+    burst = fastsr.simulate(fastsr.scenes.dead_leaves((160, 160)), 2, 8)
+    white = float(np.quantile(burst.truth, 0.8))
+    ragged = white + np.random.default_rng(0).uniform(0, 2, burst.frames.shape)  # so it cannot be found
+    frames = np.minimum(burst.frames * np.array([1, 0.5] * 4)[:, None, None], ragged)
+    found, given = (
+        np.std(fastsr.super_resolve(frames, 2, saturation=each).image - burst.truth) for each in (None, white)
+    )
+    assert given < 0.8 * found
