@@ -175,6 +175,7 @@ def test_a_linear_dng_develops_like_its_input(calibrated):
     np.testing.assert_allclose(develop("out.dng")[100, 8::16], develop("shot.dng")[24, 8::16], atol=0.003)
     with tifffile.TiffFile("out.dng") as file:
         assert (file.pages[0].photometric.name, file.pages[0].tags["Model"].value) == ("LINEAR_RAW", "Drawn 1")
+        assert (file.pages[0].shape, file.pages[0].extrasamples) == ((144, 64, 3), ())
     assert io.read(".").names == ("shot.dng",)
     with pytest.raises(io.FileError, match="only from camera raw"):
         io.write("other.dng", COUNTS)
@@ -204,6 +205,17 @@ def test_highlights_from_darker_frames_are_kept():
     assert (np.diff(io.read("out.png").frames[0, 0, ::16, 1].astype(int)) > 200).all()
     io.write("out.dng", image, metadata=metadata)
     np.testing.assert_allclose(tifffile.imread("out.dng")[0, ::16, 1] / 65535, [0.375, 0.75, 1], atol=0.001)
+
+
+def test_a_given_white_level_makes_clipped_samples_bounds():
+    burst = fastsr.simulate(fastsr.scenes.dead_leaves((160, 160)), 2, 8)
+    white = float(np.quantile(burst.truth, 0.8))
+    ragged = white + np.random.default_rng(0).uniform(0, 2, burst.frames.shape)  # so it cannot be found
+    frames = np.minimum(burst.frames * np.array([1, 0.5] * 4)[:, None, None], ragged)
+    found, given = (
+        np.std(fastsr.super_resolve(frames, 2, saturation=each).image - burst.truth) for each in (None, white)
+    )
+    assert given < 0.8 * found
 
 
 def test_raw_darks_and_flats_keep_the_black_level_and_turn_with_the_frames():
