@@ -21,8 +21,12 @@ def proven(corrections: Array, model: str, products: Array, variances: Array, sh
     changes = centred @ corrections @ np.linalg.inv(centred)
     changes = (changes / changes[:, 2:, 2:] - np.eye(3)).reshape(-1, 9)[:, :8]
     explained = np.einsum("ki,kij,kj->k", changes, products[:, :8, :8], changes)
-    steepness = (products[:, 2, 2] + products[:, 5, 5]) * centred[0, 0] ** 2 / 2
-    return np.asarray(explained > PROOF * len(GENERATORS[model]) * variances + steepness * floor**2)
+    return np.asarray(explained > PROOF * len(GENERATORS[model]) * variances + steepness(products, shape) * floor**2)
+
+
+def steepness(products: Array, shape: Shape) -> Array:
+    """Return the sum of each frame's squared slopes along one axis, to a frame pixel."""
+    return np.asarray((products[:, 2, 2] + products[:, 5, 5]) * centring(shape)[0, 0] ** 2 / 2)
 
 
 def followed_by(motion: Motion, corrections: Array, model: str = "translation") -> Motion:

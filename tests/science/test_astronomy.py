@@ -108,6 +108,13 @@ def test_a_faint_field_keeps_its_headers_and_its_exposure_times():
     assert not result.rejected and np.median(result.image) == pytest.approx(100, abs=1)
 
 
+def test_a_smooth_nebula_does_not_overrule_its_headers():
+    rng, (y, x) = np.random.default_rng(0), np.indices((SIDE, SIDE))
+    frames = [rng.normal(8 * np.sin((y + down) / 5) * np.sin((x + right) / 7), 10) for down, right in DITHERS]
+    pointing = fastsr.Motion.from_shifts(DITHERS)
+    np.testing.assert_allclose(fastsr.register(frames, pointing=pointing).matrices, pointing.matrices, atol=1e-6)
+
+
 def test_headers_that_were_only_copied_do_no_harm(run):
     for number, dither in enumerate(DITHERS):
         save(number, exposure(pointed(dither), number), pointed(DITHERS[0]))
