@@ -216,3 +216,16 @@ def test_a_given_white_level_makes_clipped_samples_bounds():
         np.std(fastsr.super_resolve(frames, 2, saturation=each).image - burst.truth) for each in (None, white)
     )
     assert given < 0.8 * found
+
+
+def test_raw_darks_and_flats_keep_the_black_level_and_turn_with_the_frames():
+    flat = np.linspace(0.6, 1.4, 64)[:, None] * np.linspace(0.8, 1.2, 48)[:, None, None]
+    glow = np.linspace(0, 900, 48)[:, None, None] * np.ones_like(COUNTS)
+    save_dng("clean.dng", orientation=3, counts=BLACK + (COUNTS - BLACK) / 2)
+    save_dng("light.dng", orientation=3, counts=BLACK + (COUNTS - BLACK) / 2 * flat + glow)
+    save_dng("dark.dng", counts=BLACK + glow)
+    save_dng("flat.dng", orientation=6, counts=BLACK + flat * (2000, 4000, 3000))
+    for line in ("clean.dng -o clean.tif", "light.dng --dark dark.dng --flat flat.dng -o light.tif"):
+        assert main([*line.split(), "--dtype", "float32", "-q"]) == 0
+    clean, light = (tifffile.imread(name)[8:-8, 8::32].mean(axis=0) for name in ("clean.tif", "light.tif"))
+    np.testing.assert_allclose(light, clean, atol=0.015)
