@@ -43,6 +43,7 @@ def write(
         (row, col) or (row, col, channel), in the input's units.
     metadata : Metadata, optional
         The reference frame's. It gives the default type, and is carried over where the format has a place for it.
+        `placement_for` gives it, with `scale` and `origin`. Under a FITS header, the values are scaled to keep flux.
     scale : float or tuple of float, optional
         Output pixels for each frame pixel, or a (row, col) pair of them.
     origin : tuple of float, optional
