@@ -27,7 +27,7 @@ def one_moment(path: Path, depth: int) -> FileError:
     """Return the error for a volume that was imaged only once."""
     return FileError(
         f"{path}: holds {depth} planes in depth (Z) of one moment, which are not frames of one scene; "
-        "give several time points or, if Z is really time, `axes` with T in its place, such as 'TYX'"
+        "give several time points or, if Z is really time, `axes` with T in its place, such as 'TYX' or 'TCYX'"
     )
 
 

@@ -45,6 +45,8 @@ def _open(path: Path, mode: str = "r", **options: Any) -> Any:
 def metadata_of(path: Path) -> Metadata:
     """Return the map and the bands that a file describes."""
     with _open(path) as file:
+        if file.dtypes[0].startswith("complex"):
+            raise FileError(f"{path}: its values are complex, not real numbers")
         indices, (points, points_crs) = _bands(file), file.gcps
         crs = file.crs or points_crs
         bands = tuple(
