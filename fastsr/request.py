@@ -19,6 +19,7 @@ from fastsr.model.sharpening import Sharpening
 from fastsr.psf import PSF, Kernel, per_frame, split_sharpening, unsmeared
 
 MODELS = ("auto", *GENERATORS, "dense")
+EXTENTS = ("reference", "union")
 TUNINGS = ("fitted", "holdout", "evidence", "variational")
 MOST_SCALE = 64
 
@@ -30,6 +31,14 @@ class Guess(NamedTuple):
 
     model: str
     motion: Motion
+
+
+class Correction(NamedTuple):
+    """A motion that may be followed by matrices of a model, where they move it by more than `floor` frame pixels."""
+
+    motion: Motion
+    model: str
+    floor: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +61,8 @@ class Request:
     pattern: Array | bool
     """The (channel, row, col) offsets of the sensor, or whether to look for any."""
     noise: Noise | None
+    saturation: float | None
+    """In the units of the frames."""
     prior: priors.Prior
     loss: losses.Loss
     solver: solvers.Solver
@@ -61,6 +72,10 @@ class Request:
     marginalize: bool | float
     memory: float
     """The bytes that views of the frames may take."""
+    extent: str = "reference"
+    """What the output covers in the end. All is measured on `grid`, which is within the reference."""
+    correction: Correction | None = None
+    """If the motion counts as given because it came from the frames' coordinates, how it may still change."""
 
     @classmethod
     def of(cls, burst: Burst, scale: Scale, keywords: Mapping[str, Any], memory: float) -> "Request":
@@ -84,6 +99,7 @@ class Request:
             sharpening=sharpening,
             pattern=_pattern(burst, keywords["pattern"]),
             noise=_noise(burst, keywords["noise"]),
+            saturation=checked_saturation(keywords["saturation"]),
             prior=prior,
             loss=_part(keywords["loss"], losses.Loss, losses.NAMED, "loss"),
             solver=_part(keywords["solver"], solvers.Solver, solvers.NAMED, "solver"),
@@ -91,6 +107,7 @@ class Request:
             tuning=_one_of(TUNINGS, keywords["tuning"], "tuning"),
             marginalize=_marginalize(keywords["marginalize"]),
             memory=memory,
+            extent=_extent(burst, keywords),
         )
 
     @property
@@ -124,6 +141,15 @@ def _box(burst: Burst, roi: Sequence[int]) -> Box:
             f"roi {tuple(roi)} must be at least 8 pixels a side and lie within frames of shape {burst.shape}"
         )
     return box
+
+
+def _extent(burst: Burst, keywords: Mapping[str, Any]) -> str:
+    extent = _one_of(EXTENTS, keywords["extent"], "extent")
+    if extent == "union" and keywords["roi"] is not None:
+        raise ValueError('extent="union" covers every frame, so it does not go with an roi')
+    if (extent == "union" or (burst.shapes != burst.shape).any()) and not isinstance(keywords["x0"], str | None):
+        raise ValueError("x0 cannot be an image when the output's shape is only known after registration")
+    return extent
 
 
 def _reference(burst: Burst, reference: Any) -> int | str:
@@ -227,6 +253,13 @@ def _noise(burst: Burst, noise: Any) -> Noise | None:
     if max(abs(normalised.slope), abs(normalised.level), normalised.misalignment) > MOST_RATIO:
         raise ValueError("the slope, the level or the misalignment of the noise is out of all proportion to the frames")
     return replace(normalised, sigmas=np.clip(normalised.sigmas, 1 / MOST_RATIO, MOST_RATIO))
+
+
+def checked_saturation(saturation: Any) -> float | None:
+    """Return the keyword `saturation` as a number, or None."""
+    if not (saturation is None or (isinstance(saturation, Real) and np.isfinite(float(saturation)))):
+        raise ValueError(f"saturation must be a finite number, in the units of the frames, not {saturation!r}")
+    return None if saturation is None else float(saturation)
 
 
 def _start(burst: Burst, grid: Grid, x0: Any) -> Array | str | None:

@@ -12,8 +12,23 @@ from typing import Any
 import numpy as np
 
 from fastsr import io
+from fastsr.io.layers import one_moment
 
 _MANY_TILES = 2**21  # output pixels
+
+
+class _Product:
+    """The files' own masks, times one mask for all or one for each stored frame, which may hold several fields."""
+
+    def __init__(self, own: Any, given: Any, fields: int) -> None:
+        self._own, self._given, self._fields = own, given, fields
+        self.shape, self.dtype, count = own.shape, np.result_type(own.dtype, given.dtype), len(own) // fields
+        if given.shape not in (self.shape[1:], (count, *self.shape[1:])):
+            raise ValueError(f"masks of shape {given.shape} do not fit {count} frames of {self.shape[1:]}")
+
+    def __getitem__(self, key: Any) -> Any:
+        field, *window = key if isinstance(key, tuple) else (key,)
+        return self._own[key] * self._given[(field // self._fields,) * (self._given.ndim - 2) + tuple(window)]
 
 
 def open_footage(options: Namespace) -> io.Footage:
@@ -24,17 +39,25 @@ def open_footage(options: Namespace) -> io.Footage:
     footage = io.read(
         options.inputs,
         select=options.frames,
-        exclude=[*(options.exclude or ()), *others],
+        exclude=[*(options.exclude or ()), *others, *filter(None, (options.dark, options.flat))],
         lazy=True,
         axes=options.axes,
         dataset=options.dataset,
+        volumes=True,
+        fields=options.fields,
+        keep_location=options.keep_location,
     )
+    if footage.planes and len(footage.frames) == 1 and not (options.axes or options.frames):
+        raise one_moment(footage.metadata.inputs[0], len(footage.planes))
     if masks and masks.frames.ndim != 3:
         raise io.FileError(f"{options.masks}: masks must be grey images")
-    if masks and len(masks.frames) == 1:
-        footage = replace(footage, masks=masks.frames[0])
-    elif masks:
-        footage = replace(footage, masks=io.read(options.masks, select=options.frames, lazy=True).frames)
+    if masks:
+        single = len(masks.frames) == 1
+        given = masks.frames[0] if single else io.read(options.masks, select=options.frames, lazy=True).frames
+        # They replace alpha, but what is flagged or absent stays so.
+        if footage.masks is not None and (footage.fields or footage.metadata.geo or footage.metadata.fits_header):
+            given = _Product(footage.masks, given, 2 if footage.fields else 1)
+        footage = replace(footage, masks=given)
     return replace(
         footage,
         bayer=options.bayer or footage.bayer,

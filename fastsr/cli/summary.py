@@ -20,11 +20,15 @@ def announce(options: Namespace, footage: io.Footage, written: io.Written, resul
         print(json.dumps(_plain(_facts(options, footage, written, result)), allow_nan=False))
     elif not options.quiet:
         print(result or f"Restored {len(footage.frames)} frames.")
-        print(*_lines(options, footage, written), sep="\n")
+        print(*_lines(options, footage, written, result), sep="\n")
 
 
-def _lines(options: Namespace, footage: io.Footage, written: io.Written) -> list[str]:
-    lines = []
+def _lines(options: Namespace, footage: io.Footage, written: io.Written, result: Result | None) -> list[str]:
+    lines = [f"The frames are interlaced, {footage.fields} field first: each field counts as one."] * bool(
+        footage.fields
+    )
+    if footage.planes:
+        lines.append(f"{len(footage.planes)} planes were restored with one motion. The figures are the middle one's.")
     if skipped := [path.name for path in footage.skipped]:
         more = f" and {len(skipped) - _MOST_NAMES} more" if len(skipped) > _MOST_NAMES else ""
         lines.append(f"Not taken for frames: {', '.join(skipped[:_MOST_NAMES])}{more}.")
@@ -32,21 +36,30 @@ def _lines(options: Namespace, footage: io.Footage, written: io.Written) -> list
         advice = "" if io.is_video(written.path) else "; a .tif with --dtype float32 keeps them"
         lines.append(f"{written.clipped} pixels were clipped to the range of {written.dtype}{advice}.")
     if written.missing:
-        lines.append(f"{written.missing} pixels had no value, and were stored as 0.")
+        lines.append(f"{written.missing} pixels had no value, and were stored as {written.missing_as}.")
     if written.gain != 1:
         lines.append(f"Values were multiplied by {written.gain:.6g} for the range of {written.dtype}.")
-    kind = f"{written.dtype}, developed from raw" if written.developed else written.dtype
+    if written.dropped:
+        advice = " (--keep-location keeps the location)" * ("location" in written.dropped)
+        lines.append(f"Not kept in {written.path.name}: {', '.join(written.dropped)}{advice}.")
+    kind, raw = str(written.dtype), footage.frame_metadata[(result and result.reference) or 0].raw
+    if written.developed and raw:
+        kind += ", developed from raw" + f" at {np.log2(raw.exposure):+.1f} stops" * (written.dtype.kind != "f")
+    elif written.developed:
+        kind += ", tone-mapped from HDR"
     return [*lines, f"Wrote {', '.join([f'{options.output} ({kind})', *map(str, extras(options).values())])}."]
 
 
 def _facts(options: Namespace, footage: io.Footage, written: io.Written, result: Result | None) -> dict[str, Any]:
-    facts = {"output": written.path, "frames": footage.names, "skipped": footage.skipped}
-    facts |= {name: getattr(written, name) for name in ("dtype", "clipped", "missing", "gain", "developed")}
+    facts = {"output": written.path, "frames": footage.names, "skipped": footage.skipped, "fields": footage.fields}
+    facts["planes"] = len(footage.planes) or 1
+    facts |= {name: getattr(written, name) for name in ("dtype", "clipped", "missing", "gain", "developed", "dropped")}
     if result is None:
         return facts
     described = {
         "shape": result.image.shape,
         "scale": result.grid.scale,
+        "origin": result.grid.box.corner,
         "motion": result.motion.model,
         "settings": result.settings | {"pattern": np.std(result.settings["pattern"])},
         "files": {name: path.absolute() for name, path in extras(options).items()},

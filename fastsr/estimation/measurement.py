@@ -94,7 +94,7 @@ def surveyed(burst: Burst, alignment: Alignment, request: Request) -> tuple[Surv
     grid, memory, patches = request.grid, request.memory, survey_patches(request.grid, alignment.thumbnail)
     camera = _first_camera(alignment, request)
     region = Region(burst, grid, patches, camera, memory)
-    camera = replace(camera, ceiling=ceiling(region, camera), sharpening=request.sharpening)
+    camera = replace(camera, ceiling=ceiling(region, camera, request.saturation), sharpening=request.sharpening)
     statistics = inspect(region, camera)
     camera = replace(camera, noise=request.noise or Noise(np.full(burst.count, statistics.noise)))
     if request.lighting is None and (brackets := bracket_lighting(region, camera)):
