@@ -111,7 +111,7 @@ def test_a_scale_of_one_is_solved_on_a_finer_grid():
     tiled = fastsr.super_resolve(burst.frames, 1, psf=0.3, tile=40, uncertainty=True)
     assert tiled.tiles == 4
     assert np.abs(tiled.image - fine.image).max() < 1.5
-    assert 0.9 < np.mean(np.abs(tiled.image - burst.truth) < 2 * tiled.std)
+    assert np.mean(np.abs(tiled.image - burst.truth) < 2 * tiled.std) > 0.9
 
 
 def test_a_sharp_subject_bounds_the_psf():
