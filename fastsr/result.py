@@ -64,7 +64,8 @@ class Result:
         Why the solver stopped; `message` says it in words.
     holdout_gain : float or None
         The decibels by which frames that were held out are predicted better by a reconstruction from the others than
-        by interpolating one frame. Near zero, the other frames added nothing. None if there is only one frame.
+        by interpolating one frame or their aligned mean, whichever is better. Near zero, the frames gave no new detail.
+        None if there is only one frame.
     grid : fastsr.core.grid.Grid
         The shapes of the frames and the output, ``grid.scale``, and the ``grid.box`` of the reference that is covered.
     may_have_gaps : bool
@@ -132,7 +133,7 @@ class Result:
                 "The frames do not move by fractions of a pixel, so there was no new detail to gain, only less noise."
             )
         if self.holdout_gain < 0.5:
-            return "Held-out frames are predicted no better than by interpolation, so the other frames added little."
+            return "Held-out frames are predicted no better than by an aligned mean: there is less noise, but little new detail."
         return f"Held-out frames are predicted {self.holdout_gain:.1f} dB better than by interpolation."
 
     def __str__(self) -> str:

@@ -90,9 +90,7 @@ class Network(NamedTuple):
         """Return the settings for some features."""
         inputs = squashed(np.array([features[name] for name in self.names]), self.means, self.ranges)
         units = np.tanh(inputs @ self.hidden)
-        choices = inputs @ self.output[:, : len(inputs)] + np.vecdot(
-            units[..., None], self.output[:, len(inputs) :], axis=1
-        )
+        choices = np.einsum("mi,mis->ms", np.hstack([np.tile(inputs, (len(units), 1)), units]), self.output)
         # Members disagree on a scene unlike any that they know, and then a narrow PSF does least harm.
         choice = choices.mean(axis=0)
         choice[0] -= _CAUTION * choices[:, 0].std()

@@ -68,7 +68,9 @@ def measure(burst: Burst, alignment: Alignment, request: Request) -> Measurement
     camera, region, grid = found.estimate.camera, found.estimate.region, request.grid
     features, scene = features_of(found, statistics), scene_of(found, statistics)
     choice = choice_for(features, None if request.psfs is None else scene.blur)
-    if request.psfs is None and burst.mosaic is None and (sharpening := choice.unsharp_mask()):
+    # Only cameras that develop pictures for the eye sharpen them.
+    developed = burst.mosaic is None and not statistics.dark_ground
+    if request.psfs is None and developed and (sharpening := choice.unsharp_mask()):
         camera = replace(camera, sharpening=sharpening)
         region = Region(burst, grid, region.patches, camera, request.memory)
         found = survey(region, camera, statistics, request, keep_model=True)
@@ -94,7 +96,7 @@ def surveyed(burst: Burst, alignment: Alignment, request: Request) -> tuple[Surv
     grid, memory, patches = request.grid, request.memory, survey_patches(request.grid, alignment.thumbnail)
     camera = _first_camera(alignment, request)
     region = Region(burst, grid, patches, camera, memory)
-    camera = replace(camera, ceiling=ceiling(region, camera, request.saturation), sharpening=request.sharpening)
+    camera = replace(camera, ceiling=_ceiling(region, camera, request), sharpening=request.sharpening)
     statistics = inspect(region, camera)
     camera = replace(camera, noise=request.noise or Noise(np.full(burst.count, statistics.noise)))
     if request.lighting is None and (brackets := bracket_lighting(region, camera)):
@@ -115,6 +117,14 @@ def scene_of(found: Survey, statistics: Statistics) -> Scene:
     estimate, camera = found.estimate, found.estimate.camera
     scene = scene_for_priors(estimate.burst, estimate.region.grid, camera, statistics)
     return scene._replace(noise=scene.noise * hidden_error(camera.motion), model_error=found.model_error.displacement)
+
+
+def _ceiling(region: Region, camera: Camera, request: Request) -> float:
+    """Return the least value that a clipped sample can have, once any pattern is taken off."""
+    if (pattern := region.burst.pattern) is None:
+        return ceiling(region, camera, request.saturation)
+    raw = Region(replace(region.burst, pattern=None), region.grid, region.patches, camera, request.memory)
+    return ceiling(raw, camera, request.saturation) - float(pattern.max())
 
 
 def _travel(camera: Camera, burst: Burst) -> float:

@@ -59,6 +59,8 @@ def _sampled(estimate: Estimate, scene: Array, batch: Batch, most: int) -> list[
         usable &= ~changing | (changing.mean() > _MOSTLY)
 
     gains, offsets = estimate.camera.lighting.table[batch.frames].astype(values.dtype).T[..., None, None]
+    # Dark frames alone see the highlights, and would seem noisier for them.
+    usable &= (found.levels - offsets[:, None]) / gains[:, None] < estimate.camera.brightest
     seen = estimate.region.sampler(batch, estimate.camera.motion).sample(scene, np.nan).mean(axis=1)
     errors = values.mean(axis=1) - seen * gains - offsets
     errors = errors if masks is None else errors * (masks > 0)

@@ -67,7 +67,7 @@ def find_pattern(burst: Burst, measurement: Measurement, request: Request) -> Ar
 
 def _aligned(burst: Burst, camera: Camera, request: Request) -> Camera:
     found = align(burst, request)
-    lighting = Lighting(found.lighting.gains, found.lighting.offsets)
+    lighting = Lighting(camera.lighting.gains, camera.lighting.offsets)
     plain = replace(camera, psfs=camera.psfs[:1] * burst.count, sharpening=None)
     return replace(plain, motion=found.motion, lighting=lighting, frames=found.frames, reference=found.reference)
 

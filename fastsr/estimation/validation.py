@@ -83,11 +83,18 @@ class Validation:
         return replace(ready, start=ready.trial(prior, psfs).image)
 
     def interpolation_error(self) -> float:
-        """Return the held frames' mean squared error when one frame is interpolated to predict them."""
+        """Return the held frames' mean squared error under plain interpolation: of one frame, or of the aligned mean.
+
+        Compression repeats its errors from frame to frame. The mean predicts those too, so they are no gain.
+        """
         camera, region, dtype = self.estimate.camera, self.estimate.region, self.estimate.burst.dtype
-        frames = self.kept[:1] if camera.reference is None else np.array([camera.reference])
-        interpolation = sharpened(interpolated(region, camera, frames), float(region.grid.scale.prod()) / 6)
-        return self._error([replace(fold, blur=Blur.gaussian(0, dtype)) for fold in self.held], interpolation)
+        one = self.kept[:1] if camera.reference is None else np.array([camera.reference])
+        folds, variance = (
+            [replace(fold, blur=Blur.gaussian(0, dtype)) for fold in self.held],
+            region.grid.scale.prod() / 6,
+        )
+        images = (sharpened(interpolated(region, camera, frames), float(variance)) for frames in (one, self.kept))
+        return min(self._error(folds, image) for image in images)
 
 
 def hold_out(estimate: Estimate, loss: Loss) -> Validation:

@@ -79,6 +79,12 @@ class Camera:
         """The number of frames, with those that repeat each other counted once."""
         return float(len(self.frames) if self.noise.shares is None else self.noise.shares[self.frames].sum())
 
+    @property
+    def brightest(self) -> float:
+        """The value of the image from which a usual frame is clipped."""
+        gain, offset = np.median(self.lighting.table[self.frames], axis=0)
+        return float((self.ceiling - offset) / gain)
+
     def darkest(self) -> Array:
         """Return which frames are exposed about as little as any that counts."""
         return np.asarray(self.lighting.gains < _SAME_EXPOSURE * self.lighting.gains[self.frames].min())
@@ -86,7 +92,7 @@ class Camera:
     def unclipped(self, views: Views, frames: Array) -> Array | None:
         """Return the weights of some frames' views, without the clipped samples that darker frames make up for."""
         darkest = self.darkest()[frames]
-        if darkest.all() or (below := views.below(self.ceiling).weights) is views.weights:
+        if darkest.all() or (below := views.below(self.ceiling).weights) is None or below is views.weights:
             return views.weights
         exempt = to_module(darkest, module_of(views.values))[:, None, None]
         return np.where(exempt, 1 if views.weights is None else views.weights, below)

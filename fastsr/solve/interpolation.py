@@ -68,6 +68,10 @@ def first_image(region: Region, camera: Camera, frames: Array, *, crisp: bool = 
         weights = np.ones_like(values[:, :1]) if masks is None else masks[:, None]
         sums = cells.sums(batch, camera.motion, values if masks is None else values * weights, burst.mosaic)
         totals = cells.sums(batch, camera.motion, weights, burst.mosaic)
+        if masks is not batch.views.weights:  # beside a highlight, what is left of a bright frame is too dark
+            lost = (1 if batch.views.weights is None else batch.views.weights[:, None]) - weights
+            whole = cells.sums(batch, camera.motion, lost, burst.mosaic) == 0
+            sums, totals = sums * whole, totals * whole
         if burst.mosaic is not None:
             sums, totals = (Blur.tent(np.full(2, 2), burst.dtype)(each) for each in (sums, totals))
         sums /= np.where(totals < _FAINT, np.nan, totals)

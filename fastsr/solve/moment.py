@@ -25,6 +25,7 @@ def moved_to_the_reference(estimate: Estimate, scene: Array, shares: Array) -> E
     def residuals(batch: Batch, sampler: Sampler) -> Array:
         values, masks = batch.views
         differences = np.nan_to_num((values - offset) / gain - sampler.sample(scene, np.nan))
+        differences *= (values < camera.ceiling) | (differences > 0)  # a clipped sample is only a bound
         differences = _despiked(differences if masks is None else differences * (masks[:, None] > 0), pitch)
         sharpened: Array = 2 * differences - Blur.gaussian(_SOFTENING * pitch**2, scene.dtype)(differences)
         return sharpened

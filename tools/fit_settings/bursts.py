@@ -100,7 +100,9 @@ def shoot(seed: int) -> Shot:
     fill = 0.0 if random.random() < 0.12 else 1.0
     optics = optics if fill else max(optics, random.uniform(0.28, 0.45))
 
-    # At a scale of one, half of the scenes have detail that aliases.
+    # At a scale of one a sharp lens cannot be told from none, and undoing it would be a gamble.
+    optics = 0.0 if scale == 1 and optics <= 0.45 else optics
+    # There, half of the scenes have detail that aliases.
     finer = 1 + (scale == 1 and random.random() < 0.5)
     pitch = scale * finer * flaws.enlargement  # scene pixels to one of the sensor
     side = pitch * round((36 + 96 / scale if scale > 1 else 84) / flaws.enlargement)

@@ -22,15 +22,18 @@ def correlation_features(estimate: Estimate) -> dict[str, float]:
     bands = np.searchsorted(_EDGES, np.hypot(down[:, None], right).ravel())
     waves = np.square(dctn(residuals, axes=(1, 2), norm="ortho")).mean(axis=0).ravel() + 1e-12
     sums, counts = (np.bincount(bands, each, len(_EDGES) + 1)[1:] for each in (waves / waves.mean(), None))
-    variance = np.square(residuals).sum(dtype=float) / max(np.count_nonzero(residuals), 1) + 1e-12
-    products, pairs = np.sum(
-        [_shared(origins[patches == each], residuals[patches == each]) for each in set(patches)], 0
-    )
+    # Errors of the model are alike over several pixels, and so in frames that have hardly moved. A pattern is rough.
+    rough = (residuals[:, 1:, 1:] - residuals[:, :-1, :-1]) * (residuals[:, 1:, 1:] * residuals[:, :-1, :-1] != 0)
+    products, pairs = np.sum([_shared(origins[patches == each], rough[patches == each]) for each in set(patches)], 0)
     return {
         **{f"residual band {band}": float(np.log(each)) for band, each in enumerate((sums + 1) / (counts + 1))},
-        "residual": float(np.sqrt(variance)),
-        "residual of the sensor": products / max(pairs, 1) / variance,
+        "residual": _variance(residuals) ** 0.5,
+        "residual of the sensor": products / max(pairs, 1) / _variance(rough),
     }
+
+
+def _variance(residuals: Array) -> float:
+    return float(np.square(residuals).sum(dtype=float) / max(np.count_nonzero(residuals), 1) + 1e-12)
 
 
 def _residuals(estimate: Estimate) -> tuple[Array, Array, Array]:

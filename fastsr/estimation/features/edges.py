@@ -55,7 +55,7 @@ def _profile(slopes: Array, directions: Array, scores: Array, share: float, scal
     height, width = scores.shape[1:]
     places = (rows + steps[0]).clip(0, height - 1) + boxes * height, columns + steps[1]
     parts = (map_coordinates(each.reshape(-1, width), places, order=1, mode="nearest") for each in slopes)
-    along = sum(part * normal for part, normal in zip(parts, normals, strict=True))
+    along = np.einsum("adn,an->dn", np.array(list(parts)), normals)
     sides = np.reshape(along[1:] / (np.abs(along[0]) + 1e-12), (2, len(_DISTANCES), -1))
     crests = sides[:, 0].max(axis=0) < 1
     sides = sides[..., crests] if crests.any() else sides
