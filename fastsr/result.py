@@ -133,7 +133,7 @@ class Result:
                 "The frames do not move by fractions of a pixel, so there was no new detail to gain, only less noise."
             )
         if self.holdout_gain < 0.5:
-            return "Held-out frames are predicted no better than by an aligned mean: there is less noise, but little new detail."
+            return "Held-out frames are predicted no better than by an aligned mean, so there was little new detail."
         return f"Held-out frames are predicted {self.holdout_gain:.1f} dB better than by interpolation."
 
     def __str__(self) -> str:

@@ -6,12 +6,12 @@ from fastsr.core.arrays import Array
 from fastsr.estimation.fitted import LEAST, MOST, Choice, Network, squashed
 from tools.fit_settings.lessons import STEPS
 
-_UNITS, _MEMBERS, _SHARE = 24, 5, 0.8
-_UPDATES, _BATCH, _RATE = 2500, 128, 6e-3
+_UNITS, _MEMBERS, _SHARE = 32, 5, 0.8
+_UPDATES, _BATCH, _RATE = 3500, 128, 6e-3
 _DECAY, _JITTER = 0.4, 0.12  # for each unit of rate; and standard deviations of an input
 _DOUBT = 0.004  # the share by which the error is taken to grow one step away from where the slopes were measured
 _OUTSIDE = 0.004  # decibels for a squared step beyond the range of a setting
-_AVERSION = 1.5  # decibels behind someone who knows the camera, at which a further loss counts double
+_AVERSION = 3.0  # decibels behind someone who knows the camera, at which a further loss counts double
 _STEEPEST = 4.0  # decibels to a step; this keeps the few very clean scenes from ruling the fit
 # Decibels to a squared step of defocus and of sharpening: if the camera has none, and if it has another.
 _FALSE, _UNTRUE = np.array([0.5, 1.2]), np.array([0.4, 0.7])
