@@ -23,7 +23,8 @@ EXTENTS = ("reference", "union")
 TUNINGS = ("fitted", "holdout", "evidence", "variational")
 MOST_SCALE = 64
 
-_FINE_ENOUGH = 1.5  # the scale below which bilinear sampling errs more than the noise does, on sharp scenes
+FINE_ENOUGH = 1.5
+"""The scale below which bilinear sampling errs more than the noise does, on sharp scenes."""
 
 
 class Guess(NamedTuple):
@@ -214,7 +215,7 @@ def _oversampling(grid: Grid, factor: Any, psfs: tuple[PSF, ...] | None, prior: 
     """Return the factor. A kernel in output pixels, or a prior that the user chose, is meant for the output's grid."""
     tied = any(isinstance(psf, Kernel) and psf.oversampling is None for psf in map(unsmeared, psfs or ()))
     if factor is None:
-        return 2 if grid.scale.min() < _FINE_ENOUGH and prior == priors.HuberBlend() and not tied else 1
+        return 2 if grid.scale.min() < FINE_ENOUGH and prior == priors.HuberBlend() and not tied else 1
     if not (isinstance(factor, Integral) and int(factor) in (1, 2)):
         raise ValueError(f"oversampling must be 1 or 2, not {factor!r}")
     if tied and factor != 1:

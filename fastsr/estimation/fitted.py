@@ -21,8 +21,8 @@ from fastsr.psf import PSF, Defocused, Gaussian
 _SHARP = 0.2  # frame pixels: sigmas below this differ little in what they do
 _IN_FOCUS = 0.3  # frame pixels: the sigma that is left without any defocus, which is about that of a bare pixel
 _LEAST_DISC = 0.7  # frame pixels of radius, below which a Gaussian does the same within the band that frames show
-_LEAST_SHARPENING = 0.15  # the least that the fit has seen
-_CAUTION = 0.5  # standard deviations of the members
+_LEAST_SHARPENING = 0.2  # less is within the error of its estimate
+_CAUTION = 0.25  # standard deviations of the members
 _LIMP = -7.0  # the `Choice.stiffness` that stands for none
 
 
@@ -46,6 +46,10 @@ class Choice(NamedTuple):
     def sigma(self) -> float:
         """That of the whole PSF, in frame pixels."""
         return float(np.sqrt(max(np.exp(2 * self.width) - _SHARP**2, 0)))
+
+    def spared(self, sigma: float) -> "Choice":
+        """Return the choice that leaves so much blur in the image."""
+        return self._replace(width=width_of(np.sqrt(max(self.sigma**2 - sigma**2, 0))))
 
     def psf(self) -> PSF:
         """Return the blur of optics and pixel."""

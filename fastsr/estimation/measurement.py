@@ -22,12 +22,12 @@ from fastsr.model.noise import Noise
 from fastsr.priors.base import Scene
 from fastsr.psf import Gaussian, with_fill
 from fastsr.registration.alignment import Alignment
-from fastsr.request import Request
+from fastsr.request import FINE_ENOUGH, Request
 from fastsr.solve.flow_trust import hidden_error
 from fastsr.solve.region import Patches, Region, margin_for
 
-USUAL_PSF = Gaussian(0.38)
-"""That of a sharp camera. Patches are surveyed under it, unless a PSF is given."""
+USUAL_SIGMA = 0.38
+"""That of a sharp camera, in frame pixels. Patches are surveyed under it, unless a PSF is given."""
 
 _FAINT_SHADING = 0.3  # of the noise
 _PATTERNED = 0.25  # the correlation of residuals at the same pixel of the sensor, from which there is a pattern
@@ -47,7 +47,7 @@ class Measurement:
     """What the frames tell of the camera and the scene."""
 
     camera: Camera
-    """Its PSF is still the one given, or `USUAL_PSF`."""
+    """Its PSF is still the one given, or has `USUAL_SIGMA`."""
     statistics: Statistics
     patches: Patches
     """Those that were surveyed."""
@@ -68,6 +68,9 @@ def measure(burst: Burst, alignment: Alignment, request: Request) -> Measurement
     camera, region, grid = found.estimate.camera, found.estimate.region, request.grid
     features, scene = features_of(found, statistics), scene_of(found, statistics)
     choice = choice_for(features, None if request.psfs is None else scene.blur)
+    if grid.output.scale.max() < FINE_ENOUGH:
+        # The image is then close to the scene as it is, so a width that is a little off would be most of its error.
+        choice = choice.spared(USUAL_SIGMA)
     # Only cameras that develop pictures for the eye sharpen them.
     developed = burst.mosaic is None and not statistics.dark_ground
     if request.psfs is None and developed and (sharpening := choice.unsharp_mask()):
@@ -138,7 +141,7 @@ def _first_camera(alignment: Alignment, request: Request) -> Camera:
     return Camera(
         motion=alignment.motion,
         lighting=Lighting(alignment.lighting.gains, alignment.lighting.offsets),
-        psfs=with_fill(request.psfs or (USUAL_PSF,) * count, 1.0),
+        psfs=with_fill(request.psfs or (Gaussian(USUAL_SIGMA),) * count, 1.0),
         noise=request.noise or Noise(np.ones(count)),
         frames=alignment.frames,
         reference=alignment.reference,

@@ -36,15 +36,19 @@ def _cached(path: Path, make: Callable[[], Any]) -> Any:
     return pickle.loads(path.read_bytes())
 
 
-def study(cache: Path, pass_: int, network: Network | None, seed: int) -> tuple[dict[str, float], Slopes] | None:
-    """Return the inputs of one burst, and its slopes near the network's choice."""
+def study(cache: Path, pass_: int, network: Network | None, seed: int) -> tuple[dict[str, float], float, Slopes] | None:
+    """Return the inputs of one burst, the crispness of its scene, and its slopes near the network's choice."""
     with parallel.using(1):
         lesson = _cached(cache / f"{seed}.lesson", lambda: Lesson.of(shoot(seed)))
         if lesson is None:
             return None
         inputs, random = lesson.inputs(), np.random.default_rng([seed, pass_, 2])
         centre = network(inputs) if network else lesson.informed()
-        return inputs, _cached(cache / f"{seed}.{pass_}.slopes", lambda: lesson.slopes(centre, random))
+        return (
+            inputs,
+            lesson.crispness(),
+            _cached(cache / f"{seed}.{pass_}.slopes", lambda: lesson.slopes(centre, random)),
+        )
 
 
 def write(network: Network, path: Path) -> None:
@@ -66,11 +70,12 @@ def main(path: Path, cache: Path, count: int, passes: int) -> None:
     for pass_ in range(passes):
         with ProcessPoolExecutor() as pool:
             found = filter(None, pool.map(partial(study, cache, pass_, network), range(count), chunksize=10))
-            inputs, new = zip(*found, strict=True)
+            inputs, crispness, new = zip(*found, strict=True)
         slopes.append(new)
         centres, grams = (np.array([[each[part] for each in one] for one in slopes]).swapaxes(0, 1) for part in (0, 1))
         held = np.arange(len(inputs)) % _HELD == 0
-        network = fit([each for each, out in zip(inputs, held, strict=True) if not out], centres[~held], grams[~held])
+        seen = [each for each, out in zip(inputs, held, strict=True) if not out]
+        network = fit(seen, centres[~held], grams[~held], np.array(crispness)[~held])
         gains = 10 * np.log10(grams[:, 0, 0, 0]) - losses(np.array(list(map(network, inputs))), centres, grams)[0]
         print(
             f"dB over knowing the camera: {gains[~held].mean():.2f}, and held out {gains[held].mean():.2f}", flush=True

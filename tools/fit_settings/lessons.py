@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+from scipy import fft, ndimage
 
 from fastsr.api import DEFAULTS
 from fastsr.core.arrays import Array
@@ -70,6 +70,19 @@ class Lesson:
         """Return those of the network."""
         sigma = scene_of(self.survey, self.statistics).blur if self.told else None
         return with_told(features_of(self.survey, self.statistics), sigma)
+
+    def crispness(self) -> float:
+        """Return the logarithm of the truth's finest power over that of a scene that is alike at all scales.
+
+        It is NaN unless the scene is made of photographs.
+        """
+        if self.shot.kind not in ("photograph", "lively"):
+            return np.nan
+        truth = self.shot.truth.mean(axis=2)
+        frequencies = np.hypot(*np.ogrid[: len(truth), : len(truth)]) / len(truth)  # shares of Nyquist's
+        powers = np.square(fft.dctn(truth) * frequencies)
+        fine, coarse = (powers[(low < frequencies) & (frequencies < 2 * low)].mean() for low in (0.45, 0.12))
+        return float(np.log(fine / coarse + 1e-9))
 
     def informed(self) -> Choice:
         """Return a fair guess at the best settings, by someone who knows the camera."""
