@@ -17,7 +17,7 @@ NUMBERS = {
     flow_regions: ["_PLACE", "_WORSE", "_DISPLACEMENT", "_REGION", "_OVERFIT", "_SLIGHT", "_BROAD"],
     flow_step: ["_STILL", "_REGION"],
     refinement: ["_ROUGHNESS", "_JUMP", "_LOOSENING"],
-    flow_trust: ["_STRAIN", "_HIDDEN_FINE", "_HIDDEN_SMOOTH"],
+    flow_trust: ["_STRAIN", "_HIDDEN_FINE", "_HIDDEN_SMOOTH", "_SHARED"],
 }
 SCALE, SIDE, COUNT, PSF = 3, 240, 11, 0.38
 

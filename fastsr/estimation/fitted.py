@@ -21,7 +21,7 @@ from fastsr.psf import PSF, Defocused, Gaussian
 _SHARP = 0.2  # frame pixels: sigmas below this differ little in what they do
 _IN_FOCUS = 0.3  # frame pixels: the sigma that is left without any defocus, which is about that of a bare pixel
 _LEAST_DISC = 0.7  # frame pixels of radius, below which a Gaussian does the same within the band that frames show
-_LEAST_SHARPENING = 0.2  # less is within the error of its estimate
+_LEAST_SHARPENING = 0.3  # less is within the error of its estimate
 _CAUTION = 0.25  # standard deviations of the members
 _LIMP = -7.0  # the `Choice.stiffness` that stands for none
 

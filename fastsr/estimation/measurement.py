@@ -23,7 +23,7 @@ from fastsr.priors.base import Scene
 from fastsr.psf import Gaussian, with_fill
 from fastsr.registration.alignment import Alignment
 from fastsr.request import FINE_ENOUGH, Request
-from fastsr.solve.flow_trust import hidden_error
+from fastsr.solve.flow_trust import hidden_error, shared_error
 from fastsr.solve.region import Patches, Region, margin_for
 
 USUAL_SIGMA = 0.38
@@ -68,6 +68,7 @@ def measure(burst: Burst, alignment: Alignment, request: Request) -> Measurement
     camera, region, grid = found.estimate.camera, found.estimate.region, request.grid
     features, scene = features_of(found, statistics), scene_of(found, statistics)
     choice = choice_for(features, None if request.psfs is None else scene.blur)
+    choice = choice._replace(strength=choice.strength + shared_error(camera.motion, len(camera.frames)))
     if grid.output.scale.max() < FINE_ENOUGH:
         # The image is then close to the scene as it is, so a width that is a little off would be most of its error.
         choice = choice.spared(USUAL_SIGMA)

@@ -13,12 +13,14 @@ from fastsr.model.motion import Motion
 from fastsr.priors import HuberBlend, Learned
 from fastsr.registration.flow_pairs import SMOOTH
 from fastsr.request import Request
+from fastsr.solve.flow_trust import has_edges
 from fastsr.solve.plan import Decision, Plan
 from fastsr.solvers import ConjugateGradient, Solver
 
 _FLOW_ROUNDS = 2
 # Steps of a round. The first weights are lenient, and each step under them imprints more of what they let through.
-_BRIEF, _PATIENT, _MOST_STEPS = 3, 10, 100
+# Where things move, though, the weights are only as good as the image that they are judged against.
+_BRIEF, _MODERATE, _PATIENT, _MOST_STEPS = 3, 6, 10, 100
 _FTOL = 3e-3  # of the prior's value; on simulated bursts the PSNR is then within about 0.05 dB of the optimum's
 
 
@@ -38,9 +40,7 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
         # One frame has no others to be outvoted by.
         loss=Squared() if len(camera.frames) == 1 and isinstance(request.loss, Robust) else request.loss,
         solver=solver,
-        steps=_steps(
-            solver, request, automatic=automatic, dark_ground=statistics.dark_ground, dense=camera.motion.dense
-        ),
+        steps=_steps(solver, request, automatic=automatic, dark_ground=statistics.dark_ground, motion=camera.motion),
         ftol=_FTOL if automatic else 0.0,
         start=request.start,
         flow_rounds=_flow_rounds(camera.motion) if estimated and not joint else 0,
@@ -61,15 +61,15 @@ def _flow_rounds(motion: Motion) -> int:
     return 0 if not motion.dense else 1 if motion.model == "dense" and motion.spacing > SMOOTH else _FLOW_ROUNDS
 
 
-def _steps(solver: Solver, request: Request, *, automatic: bool, dark_ground: bool, dense: bool) -> tuple[int, ...]:
+def _steps(solver: Solver, request: Request, *, automatic: bool, dark_ground: bool, motion: Motion) -> tuple[int, ...]:
     """Return the most steps of each round. Early rounds only prepare weights and motion, so the last has most."""
     # Where the scene changes shape, one more round lets the frames that agree with the reference prevail.
-    rounds = solver.rounds or request.loss.rounds + (dense and isinstance(request.loss, Robust))
+    rounds = solver.rounds or request.loss.rounds + (motion.dense and isinstance(request.loss, Robust))
     # An image that the user gave may be far off, as any start is from bright points. Under L1 each round has to undo
     # what wild pixels pulled in.
     far_off = dark_ground or isinstance(request.start, np.ndarray) or isinstance(request.loss, L1)
     if automatic:
-        return (*[_PATIENT if far_off else _BRIEF] * (rounds - 1), _MOST_STEPS)
+        return (*[_PATIENT if far_off else _MODERATE if has_edges(motion) else _BRIEF] * (rounds - 1), _MOST_STEPS)
     total = solver.maxiter or solver.usual_steps * (3 if far_off else 1) + _BRIEF * (rounds - 1)
     rounds = min(rounds, total)
     early = max(round(total / (rounds + 1.5)), 1) if total > 2 * rounds + 4 else 1

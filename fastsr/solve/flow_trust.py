@@ -14,6 +14,8 @@ from fastsr.solve.estimate import Estimate
 # tools/check_flow.py shows what halving or doubling these costs.
 _STRAIN = 0.15  # pixels to a pixel, at which samples keep half their weight
 _HIDDEN_FINE, _HIDDEN_SMOOTH = 0.9, 0.6  # of the noise
+_SHARED = 0.6  # doublings of the prior to one of the frames
+_NEAR, _FAR = 7, 30  # frames: up to which they agree, and beyond which they have lost their weight anyway
 
 _AROUND = 4  # nodes around one that its trust depends on
 
@@ -43,6 +45,14 @@ def hidden_error(motion: Motion) -> float:
     """
     smooth = motion.model == "dense" and motion.spacing >= SMOOTH
     return 1 + motion.dense * (_HIDDEN_SMOOTH if smooth else _HIDDEN_FINE)
+
+
+def shared_error(motion: Motion, count: int) -> float:
+    """Return by how many doublings a prior must be stronger for `count` frames than if they all agreed.
+
+    Things change as they move, and the frames on one side in time all see the same change.
+    """
+    return _SHARED * float(np.log2(np.clip(count / _NEAR, 1, _FAR / _NEAR))) * has_edges(motion)
 
 
 def trust_at_nodes(nodes: Array, spacing: int) -> Array:
