@@ -9,12 +9,13 @@ from fastsr.core.grid import corners, transform
 from fastsr.estimation.brackets import bracket_lighting
 from fastsr.estimation.changes import lingering_things
 from fastsr.estimation.features import features_of
-from fastsr.estimation.fitted import Choice, choice_for
+from fastsr.estimation.fitted import Choice, choice_for, width_of
 from fastsr.estimation.noise import ModelError
 from fastsr.estimation.patches import cut_out, probe_patches, survey_patches
 from fastsr.estimation.scene import Statistics, ceiling, colours, inspect, scene_for_priors
 from fastsr.estimation.survey import Survey, survey
 from fastsr.estimation.warping import with_flow
+from fastsr.estimation.widest import widest_sigma
 from fastsr.model.burst import Burst
 from fastsr.model.camera import EVERYWHERE, Camera
 from fastsr.model.lighting import Lighting
@@ -67,11 +68,7 @@ def measure(burst: Burst, alignment: Alignment, request: Request) -> Measurement
     found, statistics = surveyed(burst, alignment, request)
     camera, region, grid = found.estimate.camera, found.estimate.region, request.grid
     features, scene = features_of(found, statistics), scene_of(found, statistics)
-    choice = choice_for(features, None if request.psfs is None else scene.blur)
-    choice = choice._replace(strength=choice.strength + shared_error(camera.motion, len(camera.frames)))
-    if grid.output.scale.max() < FINE_ENOUGH:
-        # The image is then close to the scene as it is, so a width that is a little off would be most of its error.
-        choice = choice.spared(USUAL_SIGMA)
+    choice = _choice(features, found, None if request.psfs is None else scene.blur)
     # Only cameras that develop pictures for the eye sharpen them.
     developed = burst.mosaic is None and not statistics.dark_ground
     if request.psfs is None and developed and (sharpening := choice.unsharp_mask()):
@@ -114,6 +111,16 @@ def surveyed(burst: Burst, alignment: Alignment, request: Request) -> tuple[Surv
     if flowing := with_flow(burst, alignment, found.estimate.camera, found.warping, memory):
         found = survey(Region(burst, grid, patches, flowing, memory), flowing, statistics, request)
     return found, statistics
+
+
+def _choice(features: dict[str, float], found: Survey, told: float | None) -> Choice:
+    """Return the fitted model's choice, within what holds for reasons that its simulated bursts do not teach."""
+    choice, camera = choice_for(features, told), found.estimate.camera
+    choice = choice._replace(strength=choice.strength + shared_error(camera.motion, len(camera.frames)))
+    if told is None and choice.sigma > USUAL_SIGMA:
+        choice = choice._replace(width=min(choice.width, width_of(max(widest_sigma(found), USUAL_SIGMA))))
+    # Near a scale of one the image is close to the scene as it is, so a wrong width would be most of its error.
+    return choice.spared(USUAL_SIGMA) if found.estimate.region.grid.output.scale.max() < FINE_ENOUGH else choice
 
 
 def scene_of(found: Survey, statistics: Statistics) -> Scene:

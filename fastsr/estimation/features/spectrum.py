@@ -15,17 +15,23 @@ _EDGES = np.array(
 _ANCHOR = 1  # the band that the others are set against: it has many waves, which little blur reaches
 
 
+def seen_by(estimate: Estimate, fold: Fold) -> tuple[Array, float]:
+    """Return the grey (box, row, col) blurred scene as the frames of a fold show it, and the variance of its noise."""
+    blurred, stencil = fold.blur(estimate.image()), replace(fold, blur=Blur.gaussian(0, fold.blur.dtype)).normal
+    # What the prior kept out of the estimate is still in its residuals.
+    planes = blurred, fold.sums - stencil(blurred), stencil(np.ones_like(blurred))
+    seen, left, density = map(estimate.region.boxes, planes)
+    density = density.mean(axis=(2, 3), keepdims=True)
+    density = np.maximum(density, 0.1 * density.mean() + 1e-6)
+    return (seen + left / density).mean(axis=1), float(estimate.camera.sigma**2 * np.mean(1 / density) / len(blurred))
+
+
 def spectrum_features(estimate: Estimate, fold: Fold) -> dict[str, float]:
     """Return the shape of the spectrum that the frames of a fold show, and how far it lies above the noise."""
     from scipy.fft import dctn
 
-    region = estimate.region
-    blurred, stencil = fold.blur(estimate.image()), replace(fold, blur=Blur.gaussian(0, fold.blur.dtype)).normal
-    # What the prior kept out of the estimate is still in its residuals.
-    seen, left, density = map(region.boxes, (blurred, fold.sums - stencil(blurred), stencil(np.ones_like(blurred))))
-    density = density.mean(axis=(2, 3), keepdims=True)
-    density = np.maximum(density, 0.1 * density.mean() + 1e-6)
-    waves = dctn((seen + left / density).mean(axis=1), axes=(1, 2), norm="ortho")
+    region, (boxes, noise) = estimate.region, seen_by(estimate, fold)
+    waves = dctn(boxes, axes=(1, 2), norm="ortho")
 
     down, right = (
         np.pi * np.arange(size) / size * scale for size, scale in zip(region.box, estimate.scale, strict=True)
@@ -40,7 +46,6 @@ def spectrum_features(estimate: Estimate, fold: Fold) -> dict[str, float]:
     # The power of most scenes falls as the squared frequency. A mean of logarithms ignores a pattern's few peaks.
     powers = np.square(waves).reshape(len(waves), -1) * frequencies**2 + 1e-12
     usual, total = by_band(np.log(powers).mean(axis=0)), np.log(by_band(powers.mean(axis=0)) + 1e-12)
-    noise = estimate.camera.sigma**2 * np.mean(1 / density) / len(blurred)
     noises = np.log(by_band(noise * frequencies**2) + 1e-12)
     # Beyond the grid's finest waves, the last band that has any stands for the rest.
     filled = np.maximum.accumulate(np.where(counts > 0, np.arange(len(counts)), 0))
