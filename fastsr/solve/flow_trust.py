@@ -15,7 +15,7 @@ from fastsr.solve.estimate import Estimate
 _STRAIN = 0.15  # pixels to a pixel, at which samples keep half their weight
 _HIDDEN_FINE, _HIDDEN_SMOOTH = 0.9, 0.6  # of the noise
 _SHARED = 0.6  # doublings of the prior to one of the frames
-_NEAR, _FAR = 7, 30  # frames: up to which they agree, and beyond which they have lost their weight anyway
+_NEAR, _FAR = 6, 30  # frames: up to which they agree, and beyond which they have lost their weight anyway
 
 _AROUND = 4  # nodes around one that its trust depends on
 
