@@ -36,9 +36,9 @@ def finite(values: ArrayLike, name: str, dtype: DTypeLike = np.float64) -> Array
     return array
 
 
-def require_memory(size: float, what: str, advice: str) -> None:
-    """Refuse work that needs `size` bytes if the machine, or the container, has fewer."""
-    if size > (memory := resources.memory()):
+def require_memory(size: float, what: str, advice: str, memory: int | None = None) -> None:
+    """Refuse work that needs `size` bytes if `memory` is less; by default that of the machine or the container."""
+    if size > (memory := memory or resources.memory()):
         raise ValueError(f"{what} needs {size / 1e9:,.1f} GB, but there are {memory / 1e9:.1f} GB. {advice}")
 
 

@@ -1,11 +1,16 @@
 """Arrays on the host and on a GPU. Code that serves both takes its array functions from `module_of`."""
 
 import importlib
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from fastsr.core import resources
 from fastsr.core.arrays import Array, choose
+
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
 
 
 def on_device(value: object) -> bool:
@@ -35,3 +40,21 @@ def to_module(array: Any, module: Any = np) -> Array:
     """Return an array as one of NumPy or CuPy, copied only if it lies elsewhere."""
     result: Array = module_of(array).asnumpy(array) if module is np and on_device(array) else module.asarray(array)
     return result
+
+
+def memory_of(module: Any) -> int:
+    """Return the bytes of the memory in which NumPy or CuPy makes arrays."""
+    return resources.memory() if module is np else int(module.cuda.Device().mem_info[1])
+
+
+def for_threads(function: Callable[Arguments, Value], module: Any) -> Callable[Arguments, Value]:
+    """Return a function that any thread runs on this one's GPU and stream, which CuPy keeps for each thread."""
+    if module is np:
+        return function
+    device, stream = module.cuda.Device().id, module.cuda.get_current_stream()
+
+    def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Value:
+        with module.cuda.Device(device), stream:
+            return function(*arguments, **keywords)
+
+    return run

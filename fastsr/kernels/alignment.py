@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsr.kernels.geometry import FIRST, LEFT, PLACES, TOP, Geometry, Placed, bilinear, place, placed
+from fastsr.kernels.geometry import FIRST, Geometry, Placed, bilinear
+from fastsr.kernels.placing import cells_of, empty_line, place, placed
 from fastsr.kernels.simd.compiling import helper, kernel
 from fastsr.kernels.simd.lanes import WIDTH, Lanes, sqrt, total
-from fastsr.kernels.simd.memory import load, padded, scratch, store, zeros
+from fastsr.kernels.simd.memory import load, scratch, store, zeros
 
 TERMS = 11
 """The eight entries of a homography's change, row by row; the gain; the offset; the residual."""
@@ -93,18 +94,15 @@ def accumulate(
     """
     _, channels, height, width = views.shape
     held, size = scratch(TERMS * _HELD, views.dtype), scene.shape[2] * scene.shape[3]
-    cells, places = scratch(padded(width), np.int32), scratch(PLACES * padded(width), views.dtype)
+    located = empty_line(width, views.dtype)
     for view in range(start, stop):
         count = 0
         for row in range(height):
-            place(geometry, view, row, FIRST, width, scene, cells, places)
+            place(geometry, view, row, FIRST, width, scene.shape[-2:], located)
             for channel in range(channels):
                 for column in range(0, width, WIDTH):
-                    index, down, right, given = placed(cells, places, column)
-                    top, left = (
-                        load(places, TOP * len(cells) + column, WIDTH),
-                        load(places, LEFT * len(cells) + column, WIDTH),
-                    )
+                    index, down, right, given = placed(located, column)
+                    top, left = cells_of(located, column)
                     if weights.shape[0]:
                         given *= load(weights, (view * height + row) * width + column, width - column)
                     value = load(views, ((view * channels + channel) * height + row) * width + column, width - column)

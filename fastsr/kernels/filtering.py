@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsr.kernels.geometry import FIRST
 from fastsr.kernels.sampling import CENTRE, DIAGONAL, DOWN, RIGHT
 from fastsr.kernels.simd.compiling import helper, kernel
 from fastsr.kernels.simd.lanes import WIDE, WIDTH, Lanes
 from fastsr.kernels.simd.memory import load_wide, padded, prefetch, scratch, store, zeros_wide
+
+_WHOLE: Any = np.int64(-1)  # a ring that holds every row; like FIRST, it is no literal
 
 
 class Terms(NamedTuple):
@@ -94,7 +97,7 @@ def blur(start: int, stop: int, image: NDArray[Any], terms: Terms, first: int, s
             image,
             origin,
             width,
-            -1,
+            _WHOLE,
             row,
             height,
             width,
@@ -174,7 +177,7 @@ def normal(
                         image,
                         origin,
                         width,
-                        -1,
+                        _WHOLE,
                         next_blurred,
                         height,
                         width,
@@ -195,7 +198,7 @@ def normal(
                 next_weighted += 1
             blur_row(
                 weighted,
-                0,
+                FIRST,
                 stride,
                 ring - 1,
                 row,

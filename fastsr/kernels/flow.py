@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsr.kernels.alignment import linearise
-from fastsr.kernels.geometry import FIRST, PLACES, Geometry, Placed, place, placed
+from fastsr.kernels.geometry import FIRST, Geometry, Placed
+from fastsr.kernels.placing import empty_line, place, placed
 from fastsr.kernels.simd.compiling import helper, kernel
 from fastsr.kernels.simd.lanes import WIDTH, Lanes
 from fastsr.kernels.simd.memory import load, padded, scratch, store
@@ -46,17 +47,17 @@ def evidence(
     """
     _, channels, height, width = views.shape
     size, lattice, stride = scene.shape[2] * scene.shape[3], geometry.lattice, padded(width)
-    cells, places = scratch(padded(width), np.int32), scratch(PLACES * padded(width), views.dtype)
+    located = empty_line(width, views.dtype)
     lines = scratch(10 * stride, views.dtype)  # the two rows of nodes in reach, still at every column of the view
     for view in range(start, stop):
         for row in range(height):
             node = row * lattice[view, 0, 0] + lattice[view, 1, 0] - corners[view, 0]
             top = int(node)
             upper, lower = top % 2 * 5 * stride, (top + 1) % 2 * 5 * stride
-            place(geometry, view, row, FIRST, width, scene, cells, places)
+            place(geometry, view, row, FIRST, width, scene.shape[-2:], located)
             for channel in range(channels):
                 for column in range(0, width, WIDTH):
-                    index, down, right, given = placed(cells, places, column)
+                    index, down, right, given = placed(located, column)
                     if weights.shape[0]:
                         given *= load(weights, (view * height + row) * width + column, width - column)
                     value = load(views, ((view * channels + channel) * height + row) * width + column, width - column)

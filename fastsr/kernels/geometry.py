@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsr.kernels.simd.compiling import helper
-from fastsr.kernels.simd.lanes import WIDTH, Lanes, convert, floor, ramp, where
-from fastsr.kernels.simd.memory import gather_pairs, load, store, zeros
+from fastsr.kernels.simd.indexing import Indices, gather_corners
+from fastsr.kernels.simd.lanes import Lanes, convert, floor, where
 
 
 class Geometry(NamedTuple):
@@ -27,17 +27,14 @@ class Geometry(NamedTuple):
     """(2, 2): the image plane that a pixel sees, by the parity of its row and column."""
 
 
-DOWN, RIGHT, COUNTS, TOP, LEFT, PLACES = range(6)
-"""The lines that `place` fills: where a sample is in its cell, 1 if it counts, and the cell's row and column."""
-
 FIRST: Any = np.int64(0)
 """A literal 0 would have helpers compiled once more."""
 
-Anchor = tuple[int, int, int, float, float, float, float, float]
-Placed = tuple[Lanes, Lanes, Lanes, Lanes]
-"""The flat index of a cell, DOWN, RIGHT, and a weight."""
+Anchor = tuple[int, int, int, float, float, float, float, float, float]
+"""A column of a view; the image's row and column there; y and x past them; their slopes; the depth and its slope."""
 
-_RUN = 256  # pixels of a row whose positions are taken from one anchor
+Placed = tuple[Indices, Lanes, Lanes, Lanes]
+"""The flat index of a cell, DOWN, RIGHT, and a weight."""
 
 
 @helper
@@ -49,10 +46,9 @@ def cell(y: Lanes, x: Lanes, top: float, bottom: float, left: float, right: floa
 
 
 @helper
-def bilinear(image: NDArray[Any], start: int, index: Lanes, down: Lanes, right: Lanes) -> Lanes:
+def bilinear(image: NDArray[Any], start: int, index: Indices, down: Lanes, right: Lanes) -> Lanes:
     """Interpolate in the cells whose first corners have the flat indices ``start + index``."""
-    top_left, top_right = gather_pairs(image, start, index)
-    bottom_left, bottom_right = gather_pairs(image, start + image.shape[image.ndim - 1], index)
+    top_left, top_right, bottom_left, bottom_right = gather_corners(image, start, image.shape[image.ndim - 1], index)
     top = top_left + right * (top_right - top_left)
     bottom = bottom_left + right * (bottom_right - bottom_left)
     return top + down * (bottom - top)
@@ -65,82 +61,45 @@ def _flow(geometry: Geometry, view: int, row: int, columns: Lanes) -> tuple[Lane
     rows, nodes = flow.shape[2], flow.shape[3]
     y, x = row * lattice[view, 0, 0] + lattice[view, 1, 0], columns * lattice[view, 0, 1] + lattice[view, 1, 1]
     top, left, down, right = cell(x * 0.0 + y, x, 0.0, rows - 1.0, 0.0, nodes - 1.0)
-    index, start = convert(top, np.int32) * nodes + convert(left, np.int32), 2 * geometry.frames[view] * rows * nodes
+    index = convert(top, np.int32) * nodes + convert(left, np.int32), FIRST
+    start = 2 * geometry.frames[view] * rows * nodes
     down, right = convert(down, np.float32), convert(right, np.float32)
     return bilinear(flow, start, index, down, right), bilinear(flow, start + rows * nodes, index, down, right)
 
 
 @helper
-def anchored(geometry: Geometry, view: int, row: int, column: int, height: int, width: int) -> Anchor:
+def anchored(m: NDArray[Any], view: int, row: int, column: int, height: int, width: int) -> Anchor:
     """Return where one pixel of a view falls, in float64. Steps from it are small enough for float32 on any image."""
-    m = geometry.matrices
     depth = m[view, 2, 0] * column + m[view, 2, 1] * row + m[view, 2, 2]
     y = (m[view, 1, 0] * column + m[view, 1, 1] * row + m[view, 1, 2]) / depth
     x = (m[view, 0, 0] * column + m[view, 0, 1] * row + m[view, 0, 2]) / depth
     top, left = int(min(max(y, 0.0), height - 1.0)), int(min(max(x, 0.0), width - 1.0))
     rise, run = m[view, 1, 0] - y * m[view, 2, 0], m[view, 0, 0] - x * m[view, 2, 0]
-    return column, top, left, y - top, x - left, rise, run, depth
+    return column, top, left, y - top, x - left, rise, run, depth, m[view, 2, 0]
 
 
 @helper
-def locate(
-    geometry: Geometry, view: int, row: int, anchor: Anchor, steps: Lanes, height: int, width: int, dtype: Any
-) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
-    """Return the `cell` of the pixels some `steps` past an anchor, relative to its pixel, and whether they count."""
-    column, top, left, y0, x0, rise, run, depth = anchor
-    along, bounds = steps / (steps * geometry.matrices[view, 2, 0] + depth), geometry.bounds
+def position(geometry: Geometry, view: int, row: int, anchor: Anchor, steps: Lanes, dtype: Any) -> tuple[Lanes, Lanes]:
+    """Return the y and x of the pixels some `steps` past an anchor, relative to its pixel of the image."""
+    column, _, _, y0, x0, rise, run, depth, tilt = anchor
+    along = steps / (steps * tilt + depth)
     y, x = along * rise + y0, along * run + x0
     if geometry.flow.shape[0]:
         flow_y, flow_x = _flow(geometry, view, row, steps + column)
         y += convert(flow_y, dtype) * geometry.lattice[view, 2, 0]
         x += convert(flow_x, dtype) * geometry.lattice[view, 2, 1]
-    counts = (y >= bounds[view, 0] - top) & (y <= bounds[view, 1] - top)
+    return y, x
+
+
+@helper
+def locate(
+    bounds: NDArray[Any], view: int, top: int, left: int, y: Lanes, x: Lanes, real: Lanes, height: int, width: int
+) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
+    """Return the `cell` of points, relative to the pixel at `top` and `left`, and 1 for the `real` ones that count."""
+    counts = real & (y >= bounds[view, 0] - top) & (y <= bounds[view, 1] - top)
     counts = counts & (x >= bounds[view, 2] - left) & (x <= bounds[view, 3] - left)
     above, beside, down, right = cell(y, x, 0.0 - top, height - 1.0 - top, 0.0 - left, width - 1.0 - left)
-    return above, beside, down, right, counts
-
-
-@helper
-def place(
-    geometry: Geometry,
-    view: int,
-    row: int,
-    begin: int,
-    end: int,
-    image: NDArray[Any],
-    cells: NDArray[np.int32],
-    places: NDArray[Any],
-) -> None:
-    """Find where the pixels `begin` (a multiple of `WIDTH`) to `end` of a view's row fall on an image.
-
-    `cells` gets the flat index of each one's cell and `places` its `PLACES` lines, each as long as `cells`. This is a
-    loop of its own because the processor overlaps short loops far better than one long one.
-    """
-    (height, width), stride, lanes = image.shape[-2:], len(cells), ramp(places.dtype)
-    odd = lanes - floor(lanes * 0.5) * 2.0
-    planes = convert(odd * geometry.mosaic[row & 1, 1] + (1.0 - odd) * geometry.mosaic[row & 1, 0], np.int32)
-    for first in range(begin - begin % _RUN, end, _RUN):
-        anchor = anchored(geometry, view, row, first, height, width)
-        origins = planes * (height * width) + (anchor[1] * width + anchor[2])
-        for column in range(max(first, begin), min(first + _RUN, end), WIDTH):
-            steps = lanes + (column - first)
-            top, left, down, right, counts = locate(geometry, view, row, anchor, steps, height, width, places.dtype)
-            store(cells, column, WIDTH, convert(top, np.int32) * width + convert(left, np.int32) + origins)
-            store(places, DOWN * stride + column, WIDTH, down)
-            store(places, RIGHT * stride + column, WIDTH, right)
-            store(
-                places, COUNTS * stride + column, WIDTH, where(counts & (steps < end - first), zeros(places) + 1.0, 0.0)
-            )
-            store(places, TOP * stride + column, WIDTH, top + anchor[1])
-            store(places, LEFT * stride + column, WIDTH, left + anchor[2])
-
-
-@helper
-def placed(cells: NDArray[np.int32], places: NDArray[Any], column: int) -> Placed:
-    """Return the index, DOWN, RIGHT and COUNTS that `place` found, from `column` on."""
-    stride = len(cells)
-    down, right = load(places, DOWN * stride + column, WIDTH), load(places, RIGHT * stride + column, WIDTH)
-    return load(cells, column, WIDTH), down, right, load(places, COUNTS * stride + column, WIDTH)
+    return above, beside, down, right, where(counts, down * 0.0 + 1.0, 0.0)
 
 
 @helper

@@ -2,18 +2,19 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from fastsr.kernels.geometry import FIRST, PLACES, TOP, Geometry, bilinear, clip_range, place, placed
+from fastsr.kernels.geometry import FIRST, Geometry, bilinear, clip_range
+from fastsr.kernels.placing import Line, cells_of, empty_line, place, placed
 from fastsr.kernels.simd.compiling import helper, kernel
-from fastsr.kernels.simd.lanes import WIDTH, Lanes, where
-from fastsr.kernels.simd.memory import load, padded, scatter_add, scratch, store, zeros
+from fastsr.kernels.simd.indexing import Indices, scatter_add
+from fastsr.kernels.simd.lanes import WIDTH, Lanes, first_lane, where
+from fastsr.kernels.simd.memory import load, store, zeros
 
 CENTRE, RIGHT, DOWN, DIAGONAL = range(4)
 """The planes of the stencil S' diag(weights) S: the weight of a pixel, and of its ties to its neighbours."""
 
-Rows = tuple[Lanes, Lanes, Lanes, Lanes]
+Rows = tuple[Indices, Indices, Lanes, Lanes]
 """The flat indices of the upper and the lower row of a sample's cell, and its share in each."""
 
 
@@ -21,14 +22,14 @@ Rows = tuple[Lanes, Lanes, Lanes, Lanes]
 def sample(start: int, stop: int, image: NDArray[Any], geometry: Geometry, outside: float, out: NDArray[Any]) -> None:
     """Fill rows of `out` (view, channel, row, col), counted across views, from `image` (plane, row, col)."""
     _, channels, height, width = out.shape
-    cells, places = scratch(padded(width), np.int32), scratch(PLACES * padded(width), out.dtype)
+    located = empty_line(width, out.dtype)
     for line in range(start, stop):
-        view, row = line // height, line % height
-        place(geometry, view, row, FIRST, width, image, cells, places)
+        row, view = line // len(out), line % len(out)
+        place(geometry, view, row, FIRST, width, image.shape[-2:], located)
         for channel in range(channels):
             plane, at = channel * image.shape[1] * image.shape[2], ((view * channels + channel) * height + row) * width
             for column in range(0, width, WIDTH):
-                index, down, right, counts = placed(cells, places, column)
+                index, down, right, counts = placed(located, column)
                 store(
                     out,
                     at + column,
@@ -54,12 +55,16 @@ def _rows_between(
 
 
 @helper
-def _owned(cells: NDArray[np.int32], places: NDArray[Any], column: int, first: int, last: int, stride: int) -> Rows:
+def _owned(located: Line, column: int, first: int, last: int, stride: int) -> Rows:
     """Return the `Rows` of some samples. Other threads own those outside `first` to `last`: not even zeros go there."""
-    index, down, _, counts = placed(cells, places, column)
-    top = load(places, TOP * len(cells) + column, WIDTH)
+    (index, pitch), down, _, counts = placed(located, column)
+    top, _ = cells_of(located, column)
+    row = int(first_lane(top))
+    if pitch and first <= row < last - 1:
+        return (index, pitch), (index + stride, pitch), counts - counts * down, counts * down
     upper, lower = (top >= first) & (top < last), (top >= first - 1) & (top < last - 1)
-    above, below = where(upper, index, first * stride), where(lower, index + stride, first * stride)
+    above = where(upper, index, first * stride), pitch * (first <= row < last)
+    below = where(lower, index + stride, first * stride), pitch * (first <= row + 1 < last)
     return above, below, where(upper, counts - counts * down, 0.0), where(lower, counts * down, 0.0)
 
 
@@ -106,7 +111,7 @@ def fold(
     """
     count, channels, height, width = views.shape
     stride, size = image.shape[2], image.shape[1] * image.shape[2]
-    cells, places = scratch(padded(width), np.int32), scratch(PLACES * padded(width), image.dtype)
+    located = empty_line(width, image.dtype)
     for first in range(start, stop, band):
         last = min(first + band, stop)
         for view in range(count):
@@ -117,18 +122,20 @@ def fold(
             for row in range(*clip_range(row_start, row_stop, e, f + max(d * width, 0.0))):
                 begin, end = clip_range(FIRST, width, a, b * row + c)
                 begin, end = clip_range(begin, end, d, e * row + f)
-                # Lanes start at the same columns in every band, which fixes the order of the sums.
-                begin, line = begin - begin % WIDTH, (view * height + row) * width
-                place(geometry, view, row, begin, end, image, cells, places)
+                if begin == end:
+                    continue
+                # Lanes cover the same columns in every band, which fixes the runs and the order of the sums.
+                begin, end, line = begin - begin % WIDTH, min(end + -end % WIDTH, width), (view * height + row) * width
+                place(geometry, view, row, begin, end, image.shape[-2:], located)
                 for channel in range(channels):
                     at = ((view * channels + channel) * height + row) * width
                     for column in range(begin, end, WIDTH):
                         value = (load(views, at + column, width - column) - lighting[view, 1]) * gain
                         if weights.shape[0]:
                             value *= load(weights, line + column, width - column)
-                        rows = _owned(cells, places, column, first, last, stride)
-                        add_value(image, channel * size, rows, placed(cells, places, column)[2], value)
+                        rows = _owned(located, column, first, last, stride)
+                        add_value(image, channel * size, rows, placed(located, column)[2], value)
                 for column in range(begin, end if stencil.size else begin, WIDTH):
                     weight = load(weights, line + column, width - column) if weights.shape[0] else zeros(image) + 1.0
-                    _, down, right, _ = placed(cells, places, column)
-                    add_ties(stencil, _owned(cells, places, column, first, last, stride), down, right, weight * gain**2)
+                    _, down, right, _ = placed(located, column)
+                    add_ties(stencil, _owned(located, column, first, last, stride), down, right, weight * gain**2)

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsr.kernels.geometry import FIRST, LEFT, PLACES, TOP, Geometry, Placed, bilinear, cell, place, placed
+from fastsr.kernels.geometry import FIRST, Geometry, Placed, bilinear, cell
+from fastsr.kernels.placing import cells_of, empty_line, place, placed
 from fastsr.kernels.simd.compiling import helper, kernel
+from fastsr.kernels.simd.indexing import gather_corners
 from fastsr.kernels.simd.lanes import WIDTH, Lanes, convert, sqrt, total, where
-from fastsr.kernels.simd.memory import gather_pairs, load, scratch, store, zeros
+from fastsr.kernels.simd.memory import load, scratch, store, zeros
 
 GAIN, OFFSET, VARIANCE, SLOPE, LEVEL, TAILS, SCATTER, CORRELATION, SLACK, SHARE, FLOW_ERROR = range(11)
 SPIKE, ENERGY, BIAS, ROUNDING, PROTECTION, CEILING, COLUMNS = range(11, 18)
@@ -57,7 +59,7 @@ def look_up(verdict: NDArray[Any], cells: NDArray[Any], top: Lanes, left: Lanes)
     rows, columns = verdict.shape
     y, x = (top + 0.5) * cells[0] + cells[2], (left + 0.5) * cells[1] + cells[3]
     row, column, down, right = cell(y, x, 0.0, rows - 1.0, 0.0, columns - 1.0)
-    return bilinear(verdict, FIRST, convert(row, np.int32) * columns + convert(column, np.int32), down, right)
+    return bilinear(verdict, FIRST, (convert(row, np.int32) * columns + convert(column, np.int32), FIRST), down, right)
 
 
 @helper
@@ -74,8 +76,7 @@ def compare(
     by how much the image exceeds it, if it is clipped.
     """  # noqa: D205
     index, down, right, _ = sample
-    top_left, top_right = gather_pairs(image, start, index)
-    bottom_left, bottom_right = gather_pairs(image, start + image.shape[2], index)
+    top_left, top_right, bottom_left, bottom_right = gather_corners(image, start, image.shape[2], index)
     upper, lower = top_right - top_left, bottom_right - bottom_left
     top = top_left + right * upper
     slope_y, slope_x = bottom_left + right * lower - top, upper + down * (lower - upper)
@@ -154,7 +155,7 @@ def weigh(
     """
     _, channels, height, width = views.shape
     size, stride, half = image.shape[1] * image.shape[2], (width // WIDTH + 2) * WIDTH, SIDE // 2
-    cells, places = scratch(stride, np.int32), scratch(PLACES * stride, views.dtype)
+    located = empty_line(width, views.dtype)
     ring = scratch((SIDE + 1) * _LINES * stride, views.dtype)  # the last slot holds the sums down the columns
     pooled = SIDE * _LINES * stride
     for view in range(start // height, (stop - 1) // height + 1):
@@ -165,11 +166,11 @@ def weigh(
             # and _BASE that of what lies beyond the ceiling.
             # Outside the view they keep old values, which a mask of zero hides.
             if inside:
-                place(geometry, view, row, FIRST, width, image, cells, places)
+                place(geometry, view, row, FIRST, width, image.shape[-2:], located)
                 for channel in range(channels):
                     at = ((view * channels + channel) * height + row) * width
                     for column in range(0, width, WIDTH):
-                        sample = placed(cells, places, column)
+                        sample = placed(located, column)
                         value = load(views, at + column, width - column)
                         parts = compare(image, channel * size, sample, value, 1 / channels, precisions[channel], given)
                         for part, line in enumerate((_POWER, _SQUARE, _VARIANCE, _STEEPNESS, _SIGNED, _BASE)):
@@ -178,13 +179,13 @@ def weigh(
                                 ring, target, WIDTH, load(ring, target, WIDTH) + parts[part] if channel else parts[part]
                             )
             for column in range(0, width, WIDTH):
-                mask, at = placed(cells, places, column)[3] * np.float64(inside), slot + column
+                mask, at = placed(located, column)[3] * np.float64(inside), slot + column
                 if masks.shape[0] and inside:
                     mask *= load(masks, (view * height + row) * width + column, width - column)
                 level, square = load(ring, at + _VARIANCE * stride, WIDTH), load(ring, at + _SQUARE * stride, WIDTH)
                 said = zeros(views)
                 if verdict.size:
-                    top, left = load(places, TOP * stride + column, WIDTH), load(places, LEFT * stride + column, WIDTH)
+                    top, left = cells_of(located, column)
                     said = look_up(verdict, verdict_cells, top, left)
                 lines = evidence(
                     mask,

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from fastsr.core import parallel
 from fastsr.core.arrays import Array
 from fastsr.core.devices import module_of
-from fastsr.kernels import filtering
+from fastsr.kernels import decimation, filtering
 
 FREQUENCIES = (np.arange(16) + 0.5) * np.pi / 16
 """The angular frequencies, along each axis, at which spectra are given."""
@@ -104,6 +104,14 @@ class Blur:
             filtering.blur, out.size // width, out.size * self.work, *arguments, out.reshape(-1, len(rows), width)
         )
         return out
+
+    def decimate(self, fine: Array, steps: Array, out: Array) -> None:
+        """Write the blurred (row, col) `fine` to `out`, at every (row, col) `steps` within a margin of the radius."""
+        parallel.run(decimation.decimate, len(out), fine.size * self.work / steps[0], fine, self.forward, steps, out)
+
+    def expand(self, coarse: Array, steps: Array, out: Array) -> None:
+        """Write the adjoint of `decimate` to `out`."""
+        parallel.run(decimation.expand, len(out), out.size * self.work / steps[0], coarse, self.forward, steps, out)
 
     def after(self, other: "Blur") -> "Blur":
         """Return the blur that applies the symmetric `other`, then this one."""

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from fastsr.core import parallel
 from fastsr.core.arrays import Array, choose, finite, require_memory, working_type
-from fastsr.core.devices import module_for, module_of, to_module
+from fastsr.core.devices import memory_of, module_for, module_of, to_module
 from fastsr.core.grid import Grid, Scale, corners
 from fastsr.model.fold import Fold
 from fastsr.model.linear import ImageOperator, Map
@@ -25,7 +25,7 @@ COMMUTING = 0.02
 class _BlurFirst:
     """Blur once, then sample at each frame's pixels."""
 
-    def __init__(self, grid: Grid, motion: Motion, psfs: Sequence[PSF], dtype: np.dtype[Any]) -> None:
+    def __init__(self, grid: Grid, motion: Motion, psfs: Sequence[PSF], dtype: np.dtype[Any], module: Any) -> None:
         self.blur = psfs[0].blur(grid.scale, dtype)
         self.sampler = Sampler(motion, grid.frame_shape, grid.image_shape, grid.placement)
 
@@ -46,38 +46,35 @@ class _BlurFirst:
 class _WarpFirst:
     """For each frame: warp to a fine grid that is aligned with its pixels, blur, and decimate."""
 
-    def __init__(self, grid: Grid, motion: Motion, psfs: Sequence[PSF], dtype: np.dtype[Any]) -> None:
+    def __init__(self, grid: Grid, motion: Motion, psfs: Sequence[PSF], dtype: np.dtype[Any], module: Any) -> None:
         self.grid, placement = grid, grid.placement
         whole = Sampler(motion, grid.frame_shape, grid.image_shape, placement)
-        self.inside = whole.sample(np.ones((1, *grid.image_shape), dtype)) > 0
+        self.inside = whole.sample(module.ones((1, *grid.image_shape), dtype)) > 0
         self.stages = []
         for frame, jacobian in enumerate(motion.jacobians(np.array([grid.frame_shape]) / 2)[:, 0]):
             # Output pixels to a frame pixel, along each axis of the frame; the fine grid has about as many.
             density = np.linalg.norm(grid.scale[:, None] * jacobian, axis=0)
-            steps = np.ceil(np.clip(density, 1, 2 * grid.scale.max()) - 0.1).astype(int)
+            steps = np.ceil(np.clip(density, 1, 2 * grid.scale.max()) - 0.1).astype(np.int64)
             blur = psfs[frame].blur(grid.scale, dtype, np.diag(steps), np.mean((steps / density) ** 2) / 6)
             rows, columns = ((np.array(grid.frame_shape) - 1) * steps + 1 + 2 * blur.radius).tolist()
             options = {"origins": -blur.radius / steps, "step": 1 / steps, "bounds": ANYWHERE}
             sampler = Sampler(motion, (rows, columns), grid.image_shape, placement, frames=np.array([frame]), **options)
-            kept = range(blur.radius, rows - blur.radius, steps[0]), slice(blur.radius, -blur.radius, steps[1])
-            self.stages.append((sampler, blur, kept))
+            self.stages.append((sampler, blur, steps))
 
     def forward(self, image: Array) -> Array:
         frames: Array = module_of(image).empty(self.inside.shape, image.dtype)
-        for frame, (sampler, blur, (rows, columns)) in enumerate(self.stages):
-            frames[frame] = blur(sampler.sample(image), rows=rows)[0, ..., columns]
-        frames *= to_module(self.inside, module_of(image))
+        for frame, (sampler, blur, steps) in zip(frames, self.stages, strict=True):
+            blur.decimate(sampler.sample(image)[0, 0], steps, frame[0])
+        frames *= self.inside
         return frames
 
     def adjoint(self, frames: Array) -> Array:
         module = module_of(frames)
         image: Array = module.zeros((1, *self.grid.image_shape), frames.dtype)
-        for frame, (sampler, blur, (rows, columns)) in zip(
-            frames * to_module(self.inside, module), self.stages, strict=True
-        ):
-            fine = module.zeros(sampler.shape, frames.dtype)
-            fine[:, rows.start : rows.stop : rows.step, columns] = frame
-            sampler.fold(blur(fine, adjoint=True)[None], image)
+        for frame, (sampler, blur, steps) in zip(frames * self.inside, self.stages, strict=True):
+            fine = module.empty(sampler.shape, frames.dtype)
+            blur.expand(frame[0], steps, fine[0])
+            sampler.fold(fine[None], image)
         return image
 
     def normal(self, weights: Array | None, module: Any) -> Callable[[Array], Array]:
@@ -138,13 +135,17 @@ class ImagingOperator(ImageOperator):
         workers: int | None = None,
         device: str = "cpu",
     ) -> None:
-        module_for(device)
-        grid, dtype = Grid.of(frame_shape, scale), working_type(dtype)
+        module, grid, dtype = module_for(device), Grid.of(frame_shape, scale), working_type(dtype)
         motion = motion if isinstance(motion, Motion) else Motion.from_matrices(motion)
         motion.check(grid.frame_shape)
         psfs = per_frame(psf, len(motion))
         pixels = grid.image_shape[0] * grid.image_shape[1]
-        require_memory(2 * pixels * dtype.itemsize, f"an image of shape {grid.image_shape}", "Use a smaller scale.")
+        require_memory(
+            2 * pixels * dtype.itemsize,
+            f"an image of shape {grid.image_shape}",
+            "Use a smaller scale.",
+            memory_of(module),
+        )
         shared = len(set(psfs)) == 1
         if order == "auto":
             error = psfs[0].mismatch(grid.scale, motion.jacobians(corners(grid.frame_shape))).max()
@@ -156,7 +157,7 @@ class ImagingOperator(ImageOperator):
         self.order = order
         self.frames_shape, self.image_shape = (len(motion), *grid.frame_shape), grid.image_shape
         with parallel.using(workers):
-            self._model = kind(grid, motion, psfs, dtype)
+            self._model = kind(grid, motion, psfs, dtype, module)
         forward, backward = (
             Map(self._model.forward, (1, *grid.image_shape)),
             Map(self._model.adjoint, (len(motion), 1, *grid.frame_shape)),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fastsr
+from fastsr.kernels.simd.compiling import digest_of_sources
 from fastsr.model.blur import Blur
 from fastsr.model.sampler import Sampler
 
@@ -30,6 +31,9 @@ def signatures(dtype):
         frames._accumulate: (views, where, views, image, table, array(2, exact), array(3, exact)),
         frames._evidence_of_flow: (views, where, views, image, table, array(2, np.int64), array(4, np.float32)),
         images._correlate: (image, terms, 0, 0, 0, 1, image),
+        images._decimate: (table, terms, array(1, np.int64), table),
+        images._expand: (table, terms, array(1, np.int64), table),
+        images._mix: (table, image, image),
         images._stencil: (views, image, image),
         images._slopes: (image, image, bank, array(1, np.int64), views, image),
         images._gradient: (views, bank, image, image),
@@ -56,3 +60,6 @@ def test_every_kernel_compiles(dtype, monkeypatch):
     for kernel, arguments in examples.items():
         ptx, _ = cuda.compile_ptx(kernel.py_func, tuple(map(typeof, arguments)), cc=(8, 0))
         assert ".entry" in ptx
+        if dtype is np.float32 and kernel in vars(images).values():
+            assert ".f64" not in ptx, f"{kernel.py_func.__name__} widens float32"
+        assert digest_of_sources() in kernel._cache._impl.filename_base

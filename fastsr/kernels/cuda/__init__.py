@@ -10,10 +10,5 @@ KERNELS: dict[str, Callable[..., None]] = frames.KERNELS | images.KERNELS
 
 
 def run(name: str, *arguments: Any) -> None:
-    """Run a kernel. Small arguments may lie on the host; if the last does, it is a result and is copied back."""
-    import cupy
-
-    uploaded = [upload(argument) for argument in arguments]
-    KERNELS[name](*uploaded)
-    if not hasattr(arguments[-1], "__cuda_array_interface__"):
-        arguments[-1][...] = cupy.asnumpy(uploaded[-1])
+    """Run a kernel. Inputs may lie on the host. The last argument is a result, and sums are written to the host."""
+    KERNELS[name](*map(upload, arguments[:-1]), arguments[-1])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from fastsr.core.devices import module_of
+from fastsr.core.devices import module_of, to_module
 from fastsr.kernels import alignment, flow, geometry, sampling, weights
 from fastsr.kernels.alignment import TERMS
 from fastsr.kernels.cuda.compiling import cuda_kernel, device_function, launch, shared
@@ -14,7 +14,7 @@ from fastsr.kernels.geometry import Geometry
 from fastsr.kernels.weights import SIDE
 
 _anchored, _locate, _bilinear = shared(geometry.anchored), shared(geometry.locate), shared(geometry.bilinear)
-_add_value, _add_ties = shared(sampling.add_value), shared(sampling.add_ties)
+_position, _add_value, _add_ties = shared(geometry.position), shared(sampling.add_value), shared(sampling.add_ties)
 _read_row, _compare = shared(weights.read_row), shared(weights.compare)
 _look_up, _evidence, _judge = shared(weights.look_up), shared(weights.evidence), shared(weights.judge)
 _step_terms, _flow_terms = shared(alignment.step_terms), shared(flow.flow_terms)
@@ -32,14 +32,16 @@ def _pixel(item: int, views: Any) -> tuple[int, int, int]:
 @device_function
 def _place(
     where: Geometry, view: int, row: int, column: int, image: Any, masks: Any
-) -> tuple[int, float, float, float, int, int]:
-    """Return a sample's flat index, its place in its cell, its mask or zero outside, and the cell's row and column."""
+) -> tuple[tuple[int, int], float, float, float, int, int]:
+    """Return a sample's `Indices`, its place in its cell, its mask or zero outside, and the cell's row and column."""
     height, width = image.shape[image.ndim - 2], image.shape[image.ndim - 1]
-    anchor = _anchored(where, view, row, column, height, width)
-    top, left, down, right, counts = _locate(where, view, row, anchor, 0.0, height, width, np.float64)
+    anchor = _anchored(where.matrices, view, row, column, height, width)
+    y, x = _position(where, view, row, anchor, np.float64(0), np.float64)
+    top, left, down, right, counts = _locate(where.bounds, view, anchor[1], anchor[2], y, x, True, height, width)
     top, left = anchor[1] + int(top), anchor[2] + int(left)
     mask = 0.0 if not counts else masks[view, row, column] if masks.shape[0] else 1.0
-    return (int(where.mosaic[row & 1, column & 1]) * height + top) * width + left, down, right, mask, top, left
+    index = (int(where.mosaic[row & 1, column & 1]) * height + top) * width + left
+    return (index, 0), down, right, mask, top, left
 
 
 @cuda_kernel
@@ -57,7 +59,8 @@ def _fold(views: Any, masks: Any, lighting: Any, where: Geometry, image: Any, su
     for item in range(cuda.grid(1), views.size // views.shape[1], cuda.gridsize(1)):
         view, row, column = _pixel(item, views)
         index, down, right, weight, _, _ = _place(where, view, row, column, image, masks)
-        rows, gain = (index, index + image.shape[2], weight - weight * down, weight * down), lighting[view, 0]
+        rows = index, (index[0] + image.shape[2], 0), weight - weight * down, weight * down
+        gain = lighting[view, 0]
         if weight:
             for channel in range(views.shape[1]):
                 value = (views[view, channel, row, column] - lighting[view, 1]) * gain
@@ -193,17 +196,24 @@ def weigh(
     lines = module_of(out).empty((_LINES + 1, *out.shape), out.dtype)
     launch(_residuals, out.size, image, where, views, masks, table, precisions, verdict, cells, lines)
     launch(_weigh, out.size, views, lines, table, unit, out, lines[_LINES])
-    losses[...] = lines[_LINES].sum(axis=2, dtype=np.float64).ravel()
+    losses[...] = to_module(lines[_LINES].sum(axis=2, dtype=np.float64).ravel())
+
+
+def _add_to_host(kernel: Any, count: int, scene: Any, *rest: Any) -> None:
+    """Run a kernel that adds to its last argument, which lies on the host."""
+    total, sums = rest[-1], module_of(scene).zeros(rest[-1].shape, rest[-1].dtype)
+    launch(kernel, count, scene, *rest[:-1], sums)
+    total += to_module(sums)
 
 
 def accumulate(scene: Any, where: Geometry, views: Any, *rest: Any) -> None:
     """See `fastsr.kernels.alignment.accumulate`."""
-    launch(_accumulate, len(views) * views.shape[3], scene, where, views, *rest)
+    _add_to_host(_accumulate, len(views) * views.shape[3], scene, where, views, *rest)
 
 
 def evidence(scene: Any, where: Geometry, views: Any, *rest: Any) -> None:
     """See `fastsr.kernels.flow.evidence`."""
-    launch(_evidence_of_flow, views.size, scene, where, views, *rest)
+    _add_to_host(_evidence_of_flow, views.size, scene, where, views, *rest)
 
 
 KERNELS: dict[str, Callable[..., None]] = {each.__name__: each for each in (sample, fold, weigh, accumulate, evidence)}

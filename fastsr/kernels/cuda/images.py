@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from fastsr.core.devices import module_of
-from fastsr.kernels import cliques, filtering
+from fastsr.core.devices import module_of, to_module
+from fastsr.kernels import cliques, decimation, filtering
 from fastsr.kernels.cliques import Bank
 from fastsr.kernels.cuda.compiling import cuda_kernel, device_function, launch, shared
 from fastsr.kernels.filtering import Terms
 
 _mirror, _tied, _influence = shared(filtering.mirror), shared(filtering.tied), shared(cliques.influence)
+_reaching = shared(decimation.reaching)
 
 
 @device_function
@@ -73,6 +74,53 @@ def _gradient(slopes: Any, bank: Bank, base: Any, out: Any) -> None:
         out[plane, row, column] = value
 
 
+@cuda_kernel
+def _decimate(fine: Any, terms: Terms, steps: Any, out: Any) -> None:
+    taps, radii, margin = terms.taps, terms.radii, terms.taps.shape[2] // 2
+    for item in range(cuda.grid(1), out.size, cuda.gridsize(1)):
+        row, column, value = item // out.shape[1], item % out.shape[1], np.float32(0)
+        for term in range(len(taps)):
+            top, left = margin + row * steps[0] - radii[term, 0], margin + column * steps[1] - radii[term, 1]
+            for down in range(2 * radii[term, 0] + 1):
+                for right in range(2 * radii[term, 1] + 1):
+                    value += fine[top + down, left + right] * taps[term, 0, down] * taps[term, 1, right]
+        out[row, column] = value
+
+
+@cuda_kernel
+def _expand(coarse: Any, terms: Terms, steps: Any, out: Any) -> None:
+    taps, radii, margin = terms.taps, terms.radii, terms.taps.shape[2] // 2
+    for item in range(cuda.grid(1), out.size, cuda.gridsize(1)):
+        y, x, value = item // out.shape[1] - margin, item % out.shape[1] - margin, np.float32(0)
+        for term in range(len(taps)):
+            top, bottom = _reaching(y, radii[term, 0], steps[0], coarse.shape[0])
+            left, right = _reaching(x, radii[term, 1], steps[1], coarse.shape[1])
+            for row in range(top, bottom):
+                share = taps[term, 0, y + radii[term, 0] - row * steps[0]]
+                for column in range(left, right):
+                    value += coarse[row, column] * share * taps[term, 1, x + radii[term, 1] - column * steps[1]]
+        out[y + margin, x + margin] = value
+
+
+@cuda_kernel
+def _mix(matrix: Any, image: Any, out: Any) -> None:
+    for item in range(cuda.grid(1), out.size, cuda.gridsize(1)):
+        (plane, row, column), value = _pixel(item, out), np.float32(0)
+        for source in range(len(image)):
+            value += matrix[plane, source] * image[source, row, column]
+        out[plane, row, column] = value
+
+
+def decimate(fine: Any, terms: Terms, steps: Any, out: Any) -> None:
+    """See `fastsr.kernels.decimation.decimate`."""
+    launch(_decimate, out.size, fine, terms, steps, out)
+
+
+def expand(coarse: Any, terms: Terms, steps: Any, out: Any) -> None:
+    """See `fastsr.kernels.decimation.expand`."""
+    launch(_expand, out.size, coarse, terms, steps, out)
+
+
 def blur(image: Any, terms: Terms, first: int, step: int, out: Any) -> None:
     """See `fastsr.kernels.filtering.blur`."""
     down = module_of(out).empty_like(out)
@@ -95,7 +143,7 @@ def gradient(image: Any, vector: Any, bank: Bank, base: Any, out: Any, energies:
     places = bank.offsets[:, 0] * image.shape[2] + bank.offsets[:, 1]
     launch(_slopes, out.size, image, vector, bank, places, slopes, slopes[-1])
     launch(_gradient, out.size, slopes, bank, base, out)
-    energies += slopes[-1].sum(axis=(0, 2), dtype=np.float64)
+    energies += to_module(slopes[-1].sum(axis=(0, 2), dtype=np.float64))
 
 
 def combine(a: float, x: Any, b: float, y: Any, out: Any) -> None:
@@ -105,12 +153,14 @@ def combine(a: float, x: Any, b: float, y: Any, out: Any) -> None:
 
 def dot(x: Any, y: Any, sums: Any) -> None:
     """See `fastsr.kernels.vectors.dot`."""
-    sums[...] = (x * y).sum(axis=1, dtype=np.float64)
+    sums[...] = to_module((x * y).sum(axis=1, dtype=np.float64))
 
 
 def mix(matrix: Any, image: Any, out: Any) -> None:
     """See `fastsr.kernels.vectors.mix`."""
-    out[...] = (matrix @ image.reshape(len(image), -1)).reshape(out.shape)
+    launch(_mix, out.size, matrix, image, out)  # a product of matrices would need cuBLAS
 
 
-KERNELS: dict[str, Callable[..., None]] = {each.__name__: each for each in (blur, normal, gradient, combine, dot, mix)}
+KERNELS: dict[str, Callable[..., None]] = {
+    each.__name__: each for each in (blur, decimate, expand, normal, gradient, combine, dot, mix)
+}

@@ -145,6 +145,28 @@ def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 @primitive
+def first_lane(typing: Any, value: Any) -> Any:
+    """Return the first lane as a scalar."""
+    return value.dtype(value), lambda context, builder, _, values: builder.extract_element(values[0], ir.IntType(32)(0))
+
+
+@primitive
+def fractions(typing: Any, first: Any, second: Any) -> Any:
+    """Return whether all lanes of both are at least 0 and less than 1."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        # As unsigned integers, the bits of such floats are less than those of 1, and the bits of all others are not.
+        bits = ir.VectorType(ir.IntType(first.dtype.bitwidth), first.width)
+        a, b, one = (builder.bitcast(each, bits) for each in (*values, values[0].type([1] * first.width)))
+        most = call(builder, "llvm.umax.{}", bits, a, b)
+        return cgutils.is_null(
+            builder, builder.bitcast(builder.icmp_unsigned(">=", most, one), ir.IntType(first.width))
+        )
+
+    return types.boolean(first, second), emit
+
+
+@primitive
 def convert(typing: Any, value: Any, dtype: Any) -> Any:
     """Convert floating-point lanes to another float type, or truncate them to integers."""
     kind = LanesType(dtype.dtype, value.width)

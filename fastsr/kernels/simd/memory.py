@@ -13,7 +13,8 @@ from fastsr.kernels.simd.lanes import WIDE, WIDTH, LanesType, broadcast, call, c
 _INTEGER = ir.IntType(32)
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, width: int) -> Any:
+def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, width: int) -> Any:
+    """Emit the address of `width` numbers of an array, from `index` on."""
     data = context.make_array(kind)(context, builder, array).data
     vector = context.get_value_type(LanesType(kind.dtype, width))
     return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
@@ -34,16 +35,16 @@ def _loader(width: int) -> Callable[..., Any]:
         kind = LanesType(array.dtype, width)
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            address, vector = (
-                _address(context, builder, array, values[0], values[1], width),
+            source, vector = (
+                address(context, builder, array, values[0], values[1], width),
                 context.get_value_type(kind),
             )
             with _if_full(builder, values[2], width) as (full, end):
                 with full:
-                    whole = builder.load(address, align=1), builder.block
+                    whole = builder.load(source, align=1), builder.block
                 with end:
                     mask = _first_lanes(context, builder, values[2], width)
-                    loaded = call(builder, "llvm.masked.load.{}.p0", vector, address, _INTEGER(1), mask, vector(None))
+                    loaded = call(builder, "llvm.masked.load.{}.p0", vector, source, _INTEGER(1), mask, vector(None))
                     part = loaded, builder.block
             result = builder.phi(vector)
             result.add_incoming(*whole)
@@ -75,13 +76,13 @@ def store(typing: Any, array: Any, index: Any, count: Any, value: Any) -> Any:
     """Write at most `count` lanes from `index` on."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, array, values[0], values[1], value.width)
+        target = address(context, builder, array, values[0], values[1], value.width)
         with _if_full(builder, values[2], value.width) as (full, end):
             with full:
-                builder.store(values[3], address, align=1)
+                builder.store(values[3], target, align=1)
             with end:
                 mask = _first_lanes(context, builder, values[2], value.width)
-                call(builder, "llvm.masked.store.{}.p0", ir.VoidType(), values[3], address, _INTEGER(1), mask)
+                call(builder, "llvm.masked.store.{}.p0", ir.VoidType(), values[3], target, _INTEGER(1), mask)
 
     return (types.void(array, types.intp, types.intp, value), emit) if value.dtype == array.dtype else None
 
@@ -92,50 +93,12 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         for step in range(0, WIDE, 512 // array.dtype.bitwidth):
-            address = _address(context, builder, array, values[0], builder.add(values[1], values[1].type(step)), 1)
-            arguments = builder.bitcast(address, cgutils.voidptr_t), _INTEGER(0), _INTEGER(2), _INTEGER(1)
+            target = address(context, builder, array, values[0], builder.add(values[1], values[1].type(step)), 1)
+            arguments = builder.bitcast(target, cgutils.voidptr_t), _INTEGER(0), _INTEGER(2), _INTEGER(1)
             kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
             builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), arguments)
 
     return types.void(array, types.intp), emit
-
-
-def _addresses(context: Any, builder: Any, kind: Any, values: Any, width: int) -> Any:
-    """Yield the address of ``array[start + indices[lane]]`` for each lane."""
-    array, start, indices = values[:3]
-    for lane in range(WIDTH):
-        index = builder.zext(builder.extract_element(indices, _INTEGER(lane)), start.type)
-        yield _address(context, builder, kind, array, builder.add(start, index), width)
-
-
-@primitive
-def gather_pairs(typing: Any, array: Any, start: Any, indices: Any) -> Any:
-    """Return ``array[start + indices]`` and the numbers that follow them; one load fetches both."""
-    kind = LanesType(array.dtype, WIDTH)
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        parts = [builder.load(address, align=1) for address in _addresses(context, builder, array, values, 2)]
-        while len(parts) > 1:
-            joined = constant(range(2 * parts[0].type.count))
-            parts = [builder.shuffle_vector(*pair, joined) for pair in zip(parts[::2], parts[1::2], strict=True)]
-        sides = [builder.shuffle_vector(parts[0], parts[0], constant(range(side, 2 * WIDTH, 2))) for side in (0, 1)]
-        return context.make_tuple(builder, signature.return_type, sides)
-
-    return types.UniTuple(kind, 2)(array, types.intp, indices), emit
-
-
-@primitive
-def scatter_add(typing: Any, array: Any, start: Any, indices: Any, amounts: Any) -> Any:
-    """Add a tuple of one or two lanes to ``array[start + indices]`` and the numbers that follow, lane by lane."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        size = amounts.count
-        first, last = (builder.extract_value(values[3], at) for at in (0, size - 1))
-        for lane, address in enumerate(_addresses(context, builder, array, values, size)):
-            amount = builder.shuffle_vector(first, last, constant([lane, lane + WIDTH][:size]))
-            builder.store(builder.fadd(builder.load(address, align=1), amount), address, align=1)
-
-    return (types.void(array, types.intp, indices, amounts), emit) if amounts.dtype.dtype == array.dtype else None
 
 
 @allocating
