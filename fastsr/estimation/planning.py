@@ -13,6 +13,8 @@ from fastsr.model.motion import Motion
 from fastsr.priors import HuberBlend, Learned
 from fastsr.registration.flow_pairs import SMOOTH
 from fastsr.request import Request
+from fastsr.solve.basis import decoupled
+from fastsr.solve.flow_trust import has_edges
 from fastsr.solve.plan import Decision, Plan
 from fastsr.solvers import ConjugateGradient, Solver
 
@@ -32,15 +34,13 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
     plan = Plan(
         grid=request.grid,
         camera=camera,
-        colours=statistics.colours,
+        colours=decoupled(statistics.colours, camera.noise.precisions(burst.channels)),
         detail=statistics.clean_detail(camera.sigma),
         prior=settings.prior,
         # One frame has no others to be outvoted by.
         loss=Squared() if len(camera.frames) == 1 and isinstance(request.loss, Robust) else request.loss,
         solver=solver,
-        steps=_steps(
-            solver, request, automatic=automatic, dark_ground=statistics.dark_ground, dense=camera.motion.dense
-        ),
+        steps=_steps(solver, request, camera.motion, automatic=automatic, dark_ground=statistics.dark_ground),
         ftol=_FTOL if automatic else 0.0,
         start=request.start,
         flow_rounds=_flow_rounds(camera.motion) if estimated and not joint else 0,
@@ -61,10 +61,11 @@ def _flow_rounds(motion: Motion) -> int:
     return 0 if not motion.dense else 1 if motion.model == "dense" and motion.spacing > SMOOTH else _FLOW_ROUNDS
 
 
-def _steps(solver: Solver, request: Request, *, automatic: bool, dark_ground: bool, dense: bool) -> tuple[int, ...]:
+def _steps(solver: Solver, request: Request, motion: Motion, *, automatic: bool, dark_ground: bool) -> tuple[int, ...]:
     """Return the most steps of each round. Early rounds only prepare weights and motion, so the last has most."""
     # Where the scene changes shape, one more round lets the frames that agree with the reference prevail.
-    rounds = solver.rounds or request.loss.rounds + (dense and isinstance(request.loss, Robust))
+    changing = has_edges(motion) or (motion.dense and motion.model != "dense")
+    rounds = solver.rounds or request.loss.rounds + (changing and isinstance(request.loss, Robust))
     # An image that the user gave may be far off, as any start is from bright points. Under L1 each round has to undo
     # what wild pixels pulled in.
     far_off = dark_ground or isinstance(request.start, np.ndarray) or isinstance(request.loss, L1)

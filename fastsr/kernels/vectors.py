@@ -33,7 +33,7 @@ def mix(start: int, stop: int, matrix: NDArray[Any], image: NDArray[Any], out: N
     """Write rows of ``matrix @ image`` along the planes of (plane, row, col) images."""
     planes, height, width = image.shape
     for at in range(start * width, stop * width, WIDE):
-        for target in range(planes):
+        for target in range(len(out)):
             value = zeros_wide(image)
             for source in range(planes):
                 value += load_wide(image, source * height * width + at, stop * width - at) * matrix[target, source]

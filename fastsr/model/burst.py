@@ -65,6 +65,8 @@ class Burst:
     exposure_times: Array | None = None
     pattern: Array | None = None
     """The normalised (channel, row, col) offsets of the sensor, which are taken off every window."""
+    grey: bool = False
+    """Whether windows come out as the mean of their channels."""
 
     @classmethod
     def of(cls, frames: Any, masks: Any = None, bayer: str | None = None, dtype: DTypeLike = np.float32) -> "Burst":
@@ -100,6 +102,10 @@ class Burst:
         stack = self.stack.without(defects, self.stack.valid)
         return replace(self, stack=stack, levels=Levels.of(telling_sample(stack)))
 
+    def in_grey(self) -> "Burst":
+        """Return the burst whose windows are the mean of their channels. A mosaic stays one."""
+        return replace(self, grey=True)
+
     def less(self, pattern: Array) -> "Burst":
         """Return the burst whose windows have a pattern taken off."""
         return replace(self, pattern=pattern)
@@ -122,7 +128,7 @@ class Burst:
     @property
     def channels(self) -> int:
         """The values of each pixel of a frame."""
-        return int(self.stack.shape[3]) if len(self.stack.shape) == 4 else 1
+        return int(self.stack.shape[3]) if len(self.stack.shape) == 4 and not self.grey else 1
 
     @property
     def planes(self) -> int:
@@ -166,8 +172,9 @@ class Burst:
         masks: dict[int, Array] = {}
 
         def read(view: int) -> None:
-            (top, left), frame, out = origins[view].tolist(), int(frames[view]), values[view]
+            (top, left), frame = origins[view].tolist(), int(frames[view])
             raw, mask = self.stack.window(frame, slice(top, top + shape[0]), slice(left, left + shape[1]))
+            out = values[view] if raw.shape[2] == self.channels else module.empty((raw.shape[2], *shape), self.dtype)
             with np.errstate(over="ignore", invalid="ignore"):  # masked pixels may hold anything
                 shifted = np.subtract(
                     to_module(raw, module).transpose(2, 0, 1), centres, out=out if exact == self.dtype else None
@@ -175,6 +182,9 @@ class Burst:
                 np.multiply(shifted, factors, out=out)
             if self.pattern is not None:
                 out -= to_module(self.pattern[:, top : top + shape[0], left : left + shape[1]], module)
+            if len(out) > self.channels:
+                with np.errstate(over="ignore", invalid="ignore"):
+                    out = out.mean(axis=0, keepdims=True, out=values[view])
             if lighting is not None and lighting.shading is not None:
                 nodes = module.asarray(lighting.shading[frame][None], self.dtype)
                 out -= enlarged(nodes, shape, 1 / lighting.spacing, origins[view] / lighting.spacing)
@@ -215,16 +225,13 @@ class Burst:
         shape = len(frames), 1, -(-height // step), -(-width // step)
         sums, totals = np.empty(shape, np.float32), np.ones(shape, np.float32)
         rows, together = max(STRIP // width // step, 1) * step, max(STRIP // 16 // (height * width), 1)
-        source = self.on("cuda" if self.stack.on_device else "cpu")
+        source = self.on("cuda" if self.stack.on_device else "cpu").in_grey()
 
         def shrink(piece: int) -> None:
             chosen = slice(piece * together, (piece + 1) * together)
             for top in range(0, height, rows):
                 first, last = max(top - blur.radius, 0), min(top + rows + blur.radius, height)
-                values, weights = source.views(
-                    frames[chosen], np.tile((first, 0), (together, 1)), (last - first, width)
-                )
-                grey = values if self.channels == 1 else values.mean(axis=1, keepdims=True)
+                grey, weights = source.views(frames[chosen], np.tile((first, 0), (together, 1)), (last - first, width))
                 self.levels.tame(grey[:, 0], weights)
                 grey = grey.astype(np.float32, copy=False)
                 kept = range(top - first, min(top + rows, height) - first, step)

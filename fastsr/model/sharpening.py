@@ -11,6 +11,7 @@ import numpy as np
 
 from fastsr.core.arrays import Array
 from fastsr.model.blur import FREQUENCIES, Blur, gaussian_taps
+from fastsr.model.vectors import combine
 
 _REACH = 6  # radii, within which the inverse has all but a thousandth of its weight for the usual amounts
 _TOLERANCE = 3e-3
@@ -44,7 +45,9 @@ class Sharpening(NamedTuple):
             usable = (weights[:, None] > 0).astype(values.dtype)
             smooth /= np.maximum(blur(usable), 1e-6)
             kept |= usable == 0
-        return np.where(kept, values, values + (smooth - values) * float(self.amount / (1 + self.amount)))
+        combine(1 / (1 + self.amount), values, self.amount / (1 + self.amount), smooth, smooth)
+        np.copyto(smooth, values, where=kept)
+        return smooth
 
 
 @lru_cache(maxsize=8)

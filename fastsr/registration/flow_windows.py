@@ -49,9 +49,9 @@ def sharpened(burst: Burst, frame: int, reference: int, motion: Motion, thumbnai
 
 def _picture(burst: Burst, frame: int, box: Box, step: int) -> Picture:
     """Return a window of a frame, at a step that is a power of two."""
-    source = burst.on("cuda" if burst.stack.on_device else "cpu")
+    source = burst.on("cuda" if burst.stack.on_device else "cpu").in_grey()
     values, weights = source.views(np.array([frame]), np.array([box.corner]), box.shape)
-    grey = to_module(np.clip(values.mean(axis=1, keepdims=True), *burst.levels.limits)).astype(np.float32, copy=False)
+    grey = to_module(np.clip(values, *burst.levels.limits)).astype(np.float32, copy=False)
     usable = None if weights is None else to_module(weights > 0).astype(np.float32)
     picture = Picture(Views(grey, usable), 1, box.shape)
     while picture.step < step:

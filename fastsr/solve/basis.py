@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from fastsr.core import parallel
 from fastsr.core.arrays import Array
+from fastsr.core.devices import module_of
 from fastsr.kernels import vectors
 from fastsr.model.blur import Blur
 from fastsr.priors import Markov, Prior
@@ -28,11 +29,19 @@ def colour_basis(image: Array) -> Array:
     return np.asarray(axes * np.clip((powers / powers[0]) ** 0.5, _SMOOTHEST, 1))
 
 
+def decoupled(colours: Array, precisions: Array) -> Array:
+    """Return a basis as rough as `colours`, whose planes are independent under the noise of each channel too."""
+    if np.ptp(precisions) == 0:
+        return colours
+    turned = colours @ np.linalg.eigh(colours.T * precisions @ colours)[1]
+    return np.asarray(turned[:, np.argsort(-np.linalg.norm(turned, axis=0), kind="stable")])
+
+
 def mix(matrix: Array, image: Array, out: Array | None = None) -> Array:
     """Return the planes ``matrix @ image`` of a (plane, row, col) image. `out` may not be `image`."""
-    out = np.empty_like(image) if out is None else out
+    out = module_of(image).empty((len(matrix), *image.shape[1:]), image.dtype) if out is None else out
     parallel.run(
-        vectors.mix, image.shape[1], image.size * len(image), np.ascontiguousarray(matrix, image.dtype), image, out
+        vectors.mix, image.shape[1], image.size * len(out), np.ascontiguousarray(matrix, image.dtype), image, out
     )
     return out
 

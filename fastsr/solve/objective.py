@@ -12,6 +12,7 @@ from fastsr.model.blur import Blur
 from fastsr.model.fold import Fold
 from fastsr.model.vectors import combine
 from fastsr.priors import Markov, Prior
+from fastsr.solve.basis import mix
 from fastsr.solve.density import THIN, Density
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.region import Batch
@@ -50,17 +51,11 @@ class Objective:
     def normal(self, variable: Array, out: Array) -> Array:
         """Write the product with the data term's matrix, and return it."""
         image = self.basis.mixed(variable, out=out)
-        total = self.folds[0].normal(image, out if image is variable else None)
-        for fold in self.folds[1:]:
-            combine(1, total, 1, fold.normal(image), total)
-        return self.gathered(total, out)
+        return self.gathered(_normal(self.folds, image, out if image is variable else None), out)
 
     def right_side(self) -> Array:
         """Return the data term's gradient at a variable of zero, negated."""
-        total = self.folds[0].right_side()
-        for fold in self.folds[1:]:
-            combine(1, total, 1, fold.right_side(), total)
-        return self.gathered(total)
+        return self.gathered(_right_side(self.folds))
 
     def penalty(self, variable: Array, base: Array, out: Array) -> float:
         """Write `base` plus the prior's gradient, and return its value."""
@@ -86,23 +81,59 @@ class Objective:
 
     def problem(self, parts: Callable[[], Sequence[Callable[[Array], Array]]] | None = None) -> Problem:
         """Return the cost as a solver takes it."""
-        # Without a prior, the slow pace of fine detail is what keeps the noise out.
-        precondition = self._preconditioner() if np.any(self.spectrum) else None
-        return Problem(self.normal, self.right_side(), self.penalty, precondition, parts)
+        return Problem(self.normal, self.right_side(), self.penalty, self._preconditioner(self.powers), parts)
+
+    @property
+    def separable(self) -> bool:
+        """Whether there are several planes, and the cost is a sum of one for each."""
+        coupling = self._weighted.colours.T @ self.basis.colours
+        apart = np.allclose(coupling, np.diag(np.diag(coupling)), atol=1e-6 * np.diag(coupling).min())
+        return apart and len(coupling) > 1 and self.field is not None and self.burst.mosaic is None
+
+    def of_plane(self, plane: int) -> Problem:
+        """Return the cost of one plane of a `separable` variable, as a solver takes it."""
+        gain = np.sqrt(self._weighted.colours[:, plane] @ self.basis.colours[:, plane])
+        folds = [
+            replace(fold, blur=Blur([(rows * gain, columns) for rows, columns in fold.blur.terms], fold.blur.dtype))
+            for fold in self.folds
+        ]
+        sums = [replace(fold, sums=mix(self._weighted.colours.T[[plane]], fold.sums)) for fold in self.folds]
+        return Problem(
+            partial(_normal, folds), _right_side(sums), self.penalty, self._preconditioner([self.powers[plane]])
+        )
 
     @cached_property
     def density(self) -> Density:
         """The local weight of the samples."""
         return Density.of(self._region, self.folds, self._usual_density)
 
-    def _preconditioner(self) -> Callable[[Array, Array], Array]:
+    @cached_property
+    def _thin(self) -> Array | None:
+        return self.density.thin()
+
+    def _preconditioner(self, powers: Sequence[Array]) -> Callable[[Array, Array], Array] | None:
         def filters(share: float) -> list[Blur]:
             # At edges a Huber prior is far less stiff than where the image is flat.
-            curvatures = (power * share + self.spectrum / 2 for power in self.powers)
+            curvatures = (power * share + self.spectrum / 2 for power in powers)
             return [inverse_filter(curvature, self._radius, self.burst.dtype) for curvature in curvatures]
 
-        thin = self.density.thin()
-        return filtering(filters(1)) if thin is None else blending(filters(1), filters(THIN), thin)
+        if not np.any(self.spectrum):  # without a prior, the slow pace of fine detail is what keeps the noise out
+            return None
+        return filtering(filters(1)) if self._thin is None else blending(filters(1), filters(THIN), self._thin)
+
+
+def _normal(folds: Sequence[Fold], image: Array, out: Array | None) -> Array:
+    total = folds[0].normal(image, out)
+    for fold in folds[1:]:
+        combine(1, total, 1, fold.normal(image), total)
+    return total
+
+
+def _right_side(folds: Sequence[Fold]) -> Array:
+    total = folds[0].right_side()
+    for fold in folds[1:]:
+        combine(1, total, 1, fold.right_side(), total)
+    return total
 
 
 def _densities(estimate: Estimate, share: float) -> list[float]:

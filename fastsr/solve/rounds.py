@@ -10,29 +10,26 @@ import numpy as np
 from fastsr.core.arrays import Array
 from fastsr.core.devices import to_module
 from fastsr.core.grid import Box
+from fastsr.model.burst import Burst
+from fastsr.priors import Markov
 from fastsr.solve.basis import Basis
 from fastsr.solve.consensus import judged
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.interpolation import first_image, interpolated
-from fastsr.solve.objective import Objective, frame_gradients
+from fastsr.solve.objective import Objective
 from fastsr.solve.plan import Plan
+from fastsr.solve.planes import Recording, descend
 from fastsr.solve.refinement import compare, refined_flow, refined_matrices
 from fastsr.solve.region import Region
 from fastsr.solve.rings import without_rings
 from fastsr.solve.weights import Weighed, fold_frames
-from fastsr.solvers import ConjugateGradient, Step
+from fastsr.solvers import ConjugateGradient
 from fastsr.solvers.minimize import Status, minimize
 
-_DENSER = 1.3  # times the density of samples that step lengths were found for, beyond which they would overshoot
+AfterStep = Callable[[Callable[[], Estimate], list[float]], bool]
+"""Sees a way to the estimate and the costs so far, and stops the run by returning True."""
+
 _ROUGH = ConjugateGradient(maxiter=4)
-
-
-class Recording(NamedTuple):
-    """The momentum and length of each step of one round, and the greatest density of samples that they suited."""
-
-    coefficients: list[tuple[float, float]]
-    density: float
-    status: Status
 
 
 class Solution(NamedTuple):
@@ -50,46 +47,39 @@ def solve_region(
     plan: Plan,
     region: Region,
     replay: Sequence[Recording] = (),
-    after_step: Callable[[Estimate, list[float]], bool] | None = None,
+    after_step: AfterStep | None = None,
     watch: Callable[[Weighed], object] | None = None,
 ) -> Solution:
-    """Carry out a plan on a region.
-
-    `after_step` sees the estimate and the costs so far, and stops the run by returning True. `watch` sees the weights.
-    """
+    """Carry out a plan on a region. `watch` sees the weights."""
     estimate, costs, recordings = _start(plan, region), list[float](), []
 
-    def report(constant: float, variable: Array, step: Step) -> bool:
-        costs.append((constant + step.quadratic + step.penalty) * region.burst.levels.unit**2)
-        return bool(after_step and after_step(estimate.solved(variable), costs))
-
-    def enough(step: Step) -> float:
-        # A few bright things can make up most of the prior's value, and would hide what is left to do elsewhere.
-        return plan.ftol * min(step.penalty, estimate.variable.size * plan.camera.sigma**2)
+    def report(constant: float, cost: float, so_far: Callable[[], Estimate]) -> bool:
+        costs.append((constant + cost) * region.burst.levels.unit**2)
+        return bool(after_step and after_step(so_far, costs))
 
     for round_, count in enumerate(plan.steps):
         estimate = _with_refined_motion(estimate, plan) if plan.joint else estimate
         estimate = judged(estimate, plan.loss)
         folds, constant = fold_frames(estimate, plan.loss, watch)
-        objective = Objective(estimate, folds, plan.prior)
-        problem, density = objective.problem(partial(frame_gradients, estimate, plan.loss)), objective.density.greatest
-        if replaying := bool(replay) and density <= _DENSER * replay[round_].density:
-            problem = problem._replace(coefficients=replay[round_].coefficients)
-            count = max(len(replay[round_].coefficients), 1)
-        solver = replace(plan.solver, maxiter=count)
-        found = minimize(problem, estimate.variable, solver, partial(report, constant), enough if plan.ftol else None)
-        if replaying and found.status != "stopped":
-            found = found._replace(status=replay[round_].status)
-        del folds, objective, problem  # to make room for those of the next round
-        estimate = estimate.solved(found.x, found.last_change()) if found.steps else estimate
-        recordings.append(
-            Recording([step.coefficients for step in found.steps if step.coefficients], density, found.status)
-        )
+        objective, before = Objective(estimate, folds, plan.prior), len(costs)
+        recorded = replay[round_] if replay else None
+        estimate, recording = descend(estimate, objective, plan, count, recorded, partial(report, constant))
+        del folds, objective  # to make room for those of the next round
+        recordings.append(recording)
         # Only a first step that is small shows that new weights and motion changed nothing.
-        settled = found.status == "converged" and len(found.steps) <= 1 and round_ > 0 and not plan.rehearsal
-        if settled or found.status == "stopped":
+        settled = recording.status == "converged" and len(costs) <= before + 1 and round_ > 0 and not plan.rehearsal
+        if settled or recording.status == "stopped":
             break
-    return Solution(estimate, costs, found.status, recordings)
+    return Solution(estimate, costs, recording.status, recordings)
+
+
+def for_settling(burst: Burst, plan: Plan) -> tuple[Burst, Plan]:
+    """Return what a flow is settled on. Colour tells little more of it than grey does."""
+    if burst.channels == 1 or not isinstance(plan.prior, Markov):
+        return burst, plan
+    camera = replace(plan.camera, noise=replace(plan.camera.noise, channels=None))
+    start = plan.start.mean(axis=0, keepdims=True) if isinstance(plan.start, np.ndarray) else plan.start
+    return burst.in_grey(), replace(plan, camera=camera, colours=np.eye(1), start=start)
 
 
 def settle_flow(plan: Plan, region: Region) -> Estimate:

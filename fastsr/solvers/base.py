@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import NamedTuple
 
+import numpy as np
+
 from fastsr.core.arrays import Array
+from fastsr.model.vectors import dot
 
 
 class Problem(NamedTuple):
@@ -23,6 +26,11 @@ class Problem(NamedTuple):
     """Returns functions of x, one for each frame, that add up to ``N x - b``."""
     coefficients: Sequence[tuple[float, float]] | None = None
     """The momentum and length of each step on a sample problem, to be replayed instead of searching for new ones."""
+
+    def cost(self, x: Array) -> float:
+        """Return the value at `x`."""
+        product = self.normal(x, np.empty_like(x))
+        return dot(x, product) / 2 - dot(x, self.right_side) + self.penalty(x, product, product)
 
 
 class Step(NamedTuple):

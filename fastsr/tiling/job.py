@@ -1,6 +1,6 @@
 """Solving one tile."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,8 +14,9 @@ from fastsr.estimation.bayes.uncertainty import Uncertainty
 from fastsr.model.burst import Burst
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.plan import Plan
+from fastsr.solve.planes import Recording
 from fastsr.solve.region import Patches, Region
-from fastsr.solve.rounds import Recording, finished_image, settle_flow, solve_region
+from fastsr.solve.rounds import AfterStep, finished_image, settle_flow, solve_region
 from fastsr.solve.weights import Weighed
 from fastsr.solvers.minimize import Status
 from fastsr.tiling.extent import unseen
@@ -69,9 +70,7 @@ def rehearse(burst: Burst, plan: Plan, memory: float) -> list[Recording]:
     return solve_region(plan, Region(burst, plan.grid, plan.rehearsal, plan.camera, memory)).recordings
 
 
-def solve_tile(
-    burst: Burst, job: Job, tile: Box, after_step: Callable[[Estimate, list[float]], bool] | None = None
-) -> Solved:
+def solve_tile(burst: Burst, job: Job, tile: Box, after_step: AfterStep | None = None) -> Solved:
     """Solve a tile with its halo. `after_step` is that of `solve_region`."""
     plan, box = job.plan, with_halo(tile, job.plan)
     missing = unseen(burst, plan, tile) if job.mark_unseen else None

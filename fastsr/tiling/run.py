@@ -1,10 +1,9 @@
 """Carrying out a plan over the whole output, in one piece or in tiles."""
 
 import logging
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from fastsr.model.burst import Burst
 from fastsr.model.motion import Motion
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.plan import Decision, Plan
-from fastsr.solve.rounds import finished_image
+from fastsr.solve.rounds import finished_image, for_settling
 from fastsr.solvers.minimize import Status
 from fastsr.tiling import journal
 from fastsr.tiling.delivery import Cancelled, Delivery, State, memory_for_views
@@ -73,11 +72,11 @@ def solve_tiles(burst: Burst, plan: Plan, delivery: Delivery) -> Outcome:
 def _with_settled_flow(burst: Burst, plan: Plan, delivery: Delivery) -> Plan:
     """Return the plan with its flow refined all over. The image's tiles then share one motion, and have thin halos."""
     for_views, motion = memory_for_views(delivery.memory), plan.camera.motion
-    tiles = split(
-        plan.grid.output.image_shape, tile_side(burst, plan, delivery.memory - for_views, prefer_whole=False), None
-    )
-    room, nodes = _room(burst, plan, delivery.memory - for_views, tiles), np.array(motion.nodes)
-    job = Job(plan, (), for_views / min(room, len(tiles), _SHARING))
+    burst, rough = for_settling(burst, plan)
+    side = tile_side(burst, rough, delivery.memory - for_views, prefer_whole=False)
+    tiles = split(rough.grid.output.image_shape, side, None)
+    room, nodes = _room(burst, rough, delivery.memory - for_views, tiles), np.array(motion.nodes)
+    job = Job(rough, (), for_views / min(room, len(tiles), _SHARING))
     with closing(delivery.executor.solve(settle_tile, burst, job, tiles, (), room)) as settling:
         for _, solved in settling:
             _fill(nodes, solved.nodes)
@@ -140,9 +139,9 @@ def _resumed(burst: Burst, job: Job, delivery: Delivery, tiles: list[Box]) -> di
 def _in_one_piece(burst: Burst, job: Job, delivery: Delivery, tile: Box) -> Generator[tuple[Box, Solved]]:
     """Solve on this thread, and tell the callbacks of each step."""
 
-    def after_step(estimate: Estimate, costs: list[float]) -> bool:
-        image, fraction = partial(finished_image, estimate, job.plan), _fraction(len(costs), job)
-        return delivery.asks_to_stop(State(len(costs), fraction, costs[-1], image))
+    def after_step(so_far: Callable[[], Estimate], costs: list[float]) -> bool:
+        state = State(len(costs), _fraction(len(costs), job), costs[-1], lambda: finished_image(so_far(), job.plan))
+        return delivery.asks_to_stop(state)
 
     yield tile, written(solve_tile(burst, job, tile, after_step), tile, delivery.sinks)
 
@@ -151,7 +150,7 @@ def _fraction(steps: int, job: Job) -> float:
     """Return the share of the work that some steps are. How many it will take to converge can only be guessed."""
     if job.plan.ftol and not job.replay:
         return steps / (steps + job.plan.solver.usual_steps / 2)
-    return min(steps / (sum(len(each.coefficients) for each in job.replay) or sum(job.plan.steps)), 1.0)
+    return min(steps / (sum(len(each.coefficients[0]) for each in job.replay) or sum(job.plan.steps)), 1.0)
 
 
 def _in_tiles(

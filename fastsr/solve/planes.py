@@ -1,0 +1,96 @@
+"""Taking the steps of one round, a plane at a time where the planes do not depend on each other.
+
+Each plane then has its own step lengths, and the solver's buffers hold only one. The faint planes, such as the chroma
+of a photograph, are smooth and add little to the image, so they need far fewer steps.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsr.core.arrays import Array
+from fastsr.solve.estimate import Estimate
+from fastsr.solve.objective import Objective, frame_gradients
+from fastsr.solve.plan import Plan
+from fastsr.solvers import Step
+from fastsr.solvers.minimize import Minimum, Status, minimize
+
+_DENSER = 1.3  # times the density of samples that step lengths were found for, beyond which they would overshoot
+
+
+class Recording(NamedTuple):
+    """The steps of one round, and the greatest density of samples that they suited."""
+
+    coefficients: list[list[tuple[float, float]]]
+    """The momentum and length of each step, for each plane or for all together."""
+    density: float
+    status: Status
+
+
+def descend(
+    estimate: Estimate,
+    objective: Objective,
+    plan: Plan,
+    count: int,
+    replay: Recording | None = None,
+    report: Callable[[float, Callable[[], Estimate]], bool] | None = None,
+) -> tuple[Estimate, Recording]:
+    """Take up to `count` steps, or those of a recording.
+
+    `report` sees the cost and a way to the estimate after each step on the first plane, which is solved last. It stops
+    the run by returning True.
+    """
+    density = objective.density.greatest
+    replay = replay if replay and density <= _DENSER * replay.density else None
+    # A number of steps that the user gave is one of steps on the whole image.
+    apart = bool(plan.ftol) and objective.separable
+    starts = list(estimate.variable[:, None]) if apart else [estimate.variable]
+    strengths = np.linalg.norm(estimate.basis.colours, axis=0) if apart else np.ones(1)
+    found, other_costs = list[Minimum](), 0.0
+
+    def enough(strength: float, step: Step) -> float:
+        # A few bright things can make up most of the prior's value, and would hide what is left to do elsewhere.
+        value = min(step.penalty, starts[0].size * plan.camera.sigma**2)
+        # With this allowance, colour photographs score as they do when all planes take each step together.
+        return plan.ftol * value * math.sqrt(len(starts)) / strength
+
+    def after_step(variable: Array, step: Step) -> bool:
+        def so_far() -> Estimate:
+            return estimate.solved(_joined([variable, *(each.x for each in found)]))
+
+        return bool(report and report(other_costs + step.quadratic + step.penalty, so_far))
+
+    for plane in reversed(range(len(starts))):
+        start, strength = starts[plane], float(strengths[plane] / strengths.max())
+        problem = (
+            objective.of_plane(plane) if apart else objective.problem(partial(frame_gradients, estimate, plan.loss))
+        )
+        coefficients = (replay and replay.coefficients[plane]) or None
+        most = len(coefficients) if coefficients else math.ceil(count * math.sqrt(strength)) if plane else count
+        minimum = minimize(
+            problem._replace(coefficients=coefficients),
+            start,
+            replace(plan.solver, maxiter=most),
+            None if plane else after_step,
+            partial(enough, strength) if plan.ftol else None,
+        )
+        found.insert(0, minimum)
+        if plane:
+            other_costs += (
+                minimum.steps[-1].quadratic + minimum.steps[-1].penalty if minimum.steps else problem.cost(start)
+            )
+
+    status = replay.status if replay and found[0].status != "stopped" else found[0].status
+    taken = [[step.coefficients for step in each.steps if step.coefficients] for each in found]
+    if any(each.steps for each in found):
+        changes = [np.zeros_like(each.x) if (change := each.last_change()) is None else change for each in found]
+        estimate = estimate.solved(_joined([each.x for each in found]), _joined(changes))
+    return estimate, Recording(taken, density, status)
+
+
+def _joined(planes: Sequence[Array]) -> Array:
+    return planes[0] if len(planes) == 1 else np.concatenate(planes)
