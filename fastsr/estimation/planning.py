@@ -5,20 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastsr.core.arrays import Array
 from fastsr.estimation.measurement import Measurement
 from fastsr.estimation.settings import choose_settings
 from fastsr.losses import L1, Robust, Squared
 from fastsr.model.burst import Burst
+from fastsr.model.camera import Camera
 from fastsr.model.motion import Motion
 from fastsr.priors import HuberBlend, Learned
-from fastsr.registration.flow_pairs import SMOOTH
 from fastsr.request import Request
 from fastsr.solve.basis import decoupled
-from fastsr.solve.flow_trust import has_edges
+from fastsr.solve.flow_trust import is_coarse
 from fastsr.solve.plan import Decision, Plan
 from fastsr.solvers import ConjugateGradient, Solver
 
 _FLOW_ROUNDS = 2
+_UNALIASED = 0.57  # frame pixels: a Gaussian PSF of this sigma passes a fifth of the contrast at the Nyquist frequency
 # Steps of a round. The first weights are lenient, and each step under them imprints more of what they let through.
 _BRIEF, _PATIENT, _MOST_STEPS = 3, 10, 100
 _FTOL = 3e-3  # of the prior's value; on simulated bursts the PSNR is then within about 0.05 dB of the optimum's
@@ -43,7 +45,7 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
         steps=_steps(solver, request, camera.motion, automatic=automatic, dark_ground=statistics.dark_ground),
         ftol=_FTOL if automatic else 0.0,
         start=request.start,
-        flow_rounds=_flow_rounds(camera.motion) if estimated and not joint else 0,
+        flow_rounds=_flow_rounds(camera, request.grid.scale) if estimated and not joint else 0,
         joint=joint,
         blocks=request.blocks,
         rehearsal=measurement.patches if automatic else None,
@@ -56,15 +58,17 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
     return replace(plan, decisions=tuple(_decisions(plan, burst, request)))
 
 
-def _flow_rounds(motion: Motion) -> int:
-    """Return the rounds that settle a flow. Nodes that lie far apart have so many samples that one will do."""
-    return 0 if not motion.dense else 1 if motion.model == "dense" and motion.spacing > SMOOTH else _FLOW_ROUNDS
+def _flow_rounds(camera: Camera, scale: Array) -> int:
+    """Return the rounds that settle a flow. A coarse one has averaged the noise away, and errs only by aliasing."""
+    if not is_coarse(camera.motion):
+        return _FLOW_ROUNDS * camera.motion.dense
+    return int(min(psf.width(scale) for psf in set(camera.psfs)) < _UNALIASED)
 
 
 def _steps(solver: Solver, request: Request, motion: Motion, *, automatic: bool, dark_ground: bool) -> tuple[int, ...]:
     """Return the most steps of each round. Early rounds only prepare weights and motion, so the last has most."""
     # Where the scene changes shape, one more round lets the frames that agree with the reference prevail.
-    changing = has_edges(motion) or (motion.dense and motion.model != "dense")
+    changing = motion.dense and not is_coarse(motion)
     rounds = solver.rounds or request.loss.rounds + (changing and isinstance(request.loss, Robust))
     # An image that the user gave may be far off, as any start is from bright points. Under L1 each round has to undo
     # what wild pixels pulled in.

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsr.kernels.simd.compiling import helper, kernel
-from fastsr.kernels.simd.lanes import WIDE, Lanes, sqrt, total
-from fastsr.kernels.simd.memory import load_wide, padded, scratch, store, zeros_wide
+from fastsr.kernels.simd.lanes import WIDE, WIDTH, Lanes, sqrt, total
+from fastsr.kernels.simd.memory import load, load_wide, padded, scratch, store, zeros, zeros_wide
 
 
 class Bank(NamedTuple):
@@ -74,6 +74,32 @@ def influence(
 
 
 @helper
+def _difference_row(
+    image: NDArray[Any],
+    origin: int,
+    end: int,
+    bank: Bank,
+    index: int,
+    places: NDArray[np.int64],
+    out: NDArray[Any],
+    at: int,
+) -> float:
+    """Do as `_influence_row` for one Huber function on two or three taps, all of which stay in registers."""
+    weight, threshold, stiffness = bank.weights[index, 0], bank.thresholds[index, 0], bank.stiffness[index]
+    first, last, energy = bank.ends[index], bank.ends[index + 1] - 1, zeros(image)
+    a, b, c = bank.taps[first], bank.taps[first + 1], bank.taps[last] * (last - first - 1)
+    left, middle, right = origin + places[first], origin + places[first + 1], origin + places[last]
+    for column in range(0, end, WIDTH):
+        count = min(end - column, WIDTH)
+        response = load(image, left + column, count) * a + load(image, middle + column, count) * b
+        response += load(image, right + column, count) * c
+        slope, value = _huber(response, weight, threshold)
+        energy += value + response * stiffness * response
+        store(out, at + column, count, slope + response * stiffness)
+    return float(total(energy))
+
+
+@helper
 def _influence_row(
     image: NDArray[Any],
     vector: NDArray[Any],
@@ -86,16 +112,11 @@ def _influence_row(
 ) -> float:
     """Write the `influence` of one filter along a row of cliques, and return twice their energy."""
     end, energy = image.shape[2] - bank.sizes[index, 1] + 1, zeros_wide(image)
-    weight, threshold, stiffness = bank.weights[index, 0], bank.thresholds[index, 0], bank.stiffness[index]
-    # The usual case, with its parameters in registers, takes half the time.
-    plain = bank.group == 1 and bank.weights.shape[1] == 1 and not vector.size
+    taps = bank.ends[index + 1] - bank.ends[index]
+    if bank.group == 1 and bank.weights.shape[1] == 1 and not vector.size and 2 <= taps <= 3:
+        return _difference_row(image, origin, end, bank, index, places, out, at)
     for column in range(0, end, WIDE):
-        if plain:
-            response = _response(image, origin + column, end - column, bank, index, places)
-            slope, value = _huber(response, weight, threshold)
-            slope, value = slope + response * stiffness, value + response * stiffness * response
-        else:
-            slope, value = influence(image, vector, origin + column, end - column, bank, index, places)
+        slope, value = influence(image, vector, origin + column, end - column, bank, index, places)
         energy += value
         store(out, at + column, end - column, slope)
     return float(total(energy))

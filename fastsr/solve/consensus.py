@@ -10,6 +10,7 @@ import numpy as np
 
 from fastsr.core.arrays import Array
 from fastsr.core.devices import to_module
+from fastsr.core.grid import Box
 from fastsr.losses import Loss, Robust
 from fastsr.model.blur import Blur
 from fastsr.model.camera import Moment
@@ -99,16 +100,30 @@ def _unrest(estimate: Estimate, scenes: list[Array], jurors: Array, cells: Cells
 def _own_things(estimate: Estimate, scene: Array, moment: Moment, cells: Cells, aliasing: Array, loss: Robust) -> Array:
     """Return where, within its moment, the reference shows something broad that the estimate lacks."""
     (batch,) = estimate.region.batches(np.array([estimate.camera.reference]))
+    mask, (_, _, rows, columns) = (
+        estimate.burst.module.asarray(moment.mask[None], scene.dtype),
+        batch.views.values.shape,
+    )
+    wanted = np.concatenate(
+        [enlarged(mask, (rows, columns), 1 / moment.step, each / moment.step) for each in batch.origins]
+    )
+    if (box := _around(wanted)) is None:
+        return np.zeros_like(aliasing)
+    batch = batch.cropped(box)
     found = residuals_of(estimate, scene, batch)
-    expected = _expected(estimate, found, batch.frames) * loss.tolerance**2
-    mask, usable = estimate.burst.module.asarray(moment.mask[None], scene.dtype), found.usable[:, 0]
-    wanted = [
-        enlarged(mask, (usable.shape[1], usable.shape[2]), 1 / moment.step, each / moment.step)
-        for each in batch.origins
-    ]
-    differing = np.minimum((np.square(found.residuals) / expected).mean(axis=1) / _PLAIN, 1) * np.concatenate(wanted)
+    expected, usable = _expected(estimate, found, batch.frames) * loss.tolerance**2, found.usable[:, 0]
+    differing = np.minimum((np.square(found.residuals) / expected).mean(axis=1) / _PLAIN, 1) * wanted[:, *box.slices()]
     sums, counts = cells.sums(batch, estimate.camera.motion, np.stack([differing, usable], axis=1))[:, 0]
     seeds = _ramp(sums / (counts + 1e-3) / np.sqrt(np.maximum(aliasing, 1)), *_BROAD)
     # A thing's rim and its thin parts go with it.
     grown: Array = np.minimum(4 * Blur.gaussian(1.0, seeds.dtype)(seeds), 1)
     return grown
+
+
+def _around(wanted: Array) -> Box | None:
+    """Return a box of some (view, row, col) values that holds each cell on which any is not zero; None if all are."""
+    rows, columns = (np.flatnonzero(to_module(wanted.any(axis=(0, axis)))) for axis in (2, 1))
+    if not len(rows):
+        return None
+    first = np.maximum(np.array([rows[0], columns[0]]) - 3 * STEP, 0) // 2 * 2  # which keeps a mosaic
+    return Box.between(first, np.minimum(np.array([rows[-1], columns[-1]]) + 3 * STEP, wanted.shape[1:]))

@@ -23,6 +23,11 @@ def has_edges(motion: Motion) -> bool:
     return motion.model == "dense" and motion.dense and motion.spacing < SMOOTH
 
 
+def is_coarse(motion: Motion) -> bool:
+    """Return whether a flow was estimated on nodes so far apart that each has hundreds of samples."""
+    return motion.model == "dense" and motion.dense and motion.spacing > SMOOTH
+
+
 def nearby(motion: Motion, frames: Array) -> Array:
     """Return which frames have a flow that goes at most twice as far as that of the two nearest ones.
 

@@ -36,6 +36,12 @@ class Batch(NamedTuple):
             self.frames[chosen], self.patches[chosen], self.origins[chosen], self.views.select(chosen), self.step
         )
 
+    def cropped(self, box: Box) -> "Batch":
+        """Return a box of each view."""
+        (values, weights), part = self.views, (..., *box.slices())
+        views = Views(values[part], None if weights is None else weights[part])
+        return self._replace(views=views, origins=self.origins + np.multiply(box.corner, self.step))
+
     def every(self, step: int) -> "Batch":
         """Return every `step`-th pixel of the views, without a copy."""
         values, weights = self.views

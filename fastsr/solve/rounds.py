@@ -15,6 +15,7 @@ from fastsr.priors import Markov
 from fastsr.solve.basis import Basis
 from fastsr.solve.consensus import judged
 from fastsr.solve.estimate import Estimate
+from fastsr.solve.flow_trust import is_coarse
 from fastsr.solve.interpolation import first_image, interpolated
 from fastsr.solve.objective import Objective
 from fastsr.solve.plan import Plan
@@ -29,7 +30,7 @@ from fastsr.solvers.minimize import Status, minimize
 AfterStep = Callable[[Callable[[], Estimate], list[float]], bool]
 """Sees a way to the estimate and the costs so far, and stops the run by returning True."""
 
-_ROUGH = ConjugateGradient(maxiter=4)
+_ROUGH, _ROUGHER = ConjugateGradient(maxiter=4), ConjugateGradient(maxiter=2)
 
 
 class Solution(NamedTuple):
@@ -84,11 +85,11 @@ def for_settling(burst: Burst, plan: Plan) -> tuple[Burst, Plan]:
 
 def settle_flow(plan: Plan, region: Region) -> Estimate:
     """Alternate between a rough image of a region and its flow."""
-    estimate = _start(plan, region)
+    estimate, coarse = _start(plan, region), is_coarse(plan.camera.motion)
     for _ in range(plan.flow_rounds):
-        estimate = judged(estimate, plan.loss)
+        estimate = estimate if coarse else judged(estimate, plan.loss)
         problem = Objective(estimate, fold_frames(estimate, plan.loss).folds, plan.prior).problem()
-        found = minimize(problem, estimate.variable, _ROUGH)
+        found = minimize(problem, estimate.variable, _ROUGHER if coarse else _ROUGH)
         estimate = _with_refined_motion(estimate.solved(found.x, found.last_change()), plan)
     return estimate
 
