@@ -93,7 +93,8 @@ def measure(burst: Burst, alignment: Alignment, request: Request) -> Measurement
 
 def surveyed(burst: Burst, alignment: Alignment, request: Request) -> tuple[Survey, Statistics]:
     """Return the survey of a few patches, with a flow if they need one, and what single frames tell."""
-    grid, memory, patches = request.grid, request.memory, survey_patches(request.grid, alignment.thumbnail)
+    grid, memory = request.grid, request.memory
+    patches = survey_patches(burst, grid, alignment.thumbnail, memory)
     camera = _first_camera(alignment, request)
     region = Region(burst, grid, patches, camera, memory)
     camera = replace(camera, ceiling=_ceiling(region, camera, request), sharpening=request.sharpening)

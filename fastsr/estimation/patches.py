@@ -4,9 +4,13 @@ import numpy as np
 
 from fastsr.core.arrays import Array, Shape
 from fastsr.core.grid import Box, Grid
-from fastsr.model.burst import Views
+from fastsr.model.burst import Burst, Views
 from fastsr.registration.pyramid import thumbnail_step
 from fastsr.solve.region import Patches, Region
+
+_PLANES = 18  # arrays of the patches' size that are alive at once
+_LEAST_MEMORY = 29e6  # bytes, in which the usual patches of a colour burst fit
+_MARGINS, _SMALLEST = 4, 12  # frame pixels along a patch's side
 
 
 def _busiest(image: Array, usable: Array | None, area: Shape, box: Shape, counts: Shape) -> Array:
@@ -56,15 +60,19 @@ def _patches(grid: Grid, thumbnail: Views, side: float, most: int, whole: float)
     return Patches(_busiest(values[0, 0][part], usable, grid.image_shape, box, counts), box)
 
 
-def survey_patches(grid: Grid, thumbnail: Views) -> Patches:
-    """Return the patches on which the camera is measured. A small image is one patch."""
-    return _patches(grid, thumbnail, np.clip(120 / grid.scale.mean(), 36, 56), 3, 40_000)
+def survey_patches(burst: Burst, grid: Grid, thumbnail: Views, memory: float) -> Patches:
+    """Return the patches on which the camera is measured, given the `memory` for views. A small image is one patch."""
+    pixel = _PLANES * burst.planes * burst.dtype.itemsize * grid.scale.prod()
+    room, side = max(1.5 * memory, _LEAST_MEMORY) / pixel, np.clip(120 / grid.scale.mean(), 36, 56)
+    most = 3 if 9 * (side + _MARGINS) ** 2 <= room else 2
+    side = np.clip(np.sqrt(room) / most - _MARGINS, _SMALLEST, side)
+    return _patches(grid, thumbnail, side, most, min(room, 40_000))
 
 
 def probe_patches(grid: Grid, thumbnail: Views, survey: Patches) -> Patches:
     """Return a few smaller patches within those of the survey, on which many settings can be tried."""
     side = np.clip(96 / grid.scale.mean(), 24, 48)
-    if len(survey.corners) == 1:
+    if survey.shape == grid.image_shape:
         return _patches(grid, thumbnail, side, 2, 5 * side**2)
     chosen = np.unique(np.linspace(0, len(survey.corners) - 1, 4).round().astype(int))
     rows, columns = box = np.minimum(side * grid.scale, survey.shape).astype(int)

@@ -16,7 +16,8 @@ from fastsr.registration.flow_windows import sharpened
 from fastsr.registration.pyramid import Pyramid
 
 _WIDEST = 24  # frame pixels between two nodes; the halo of a tile grows with it
-_MOST_NODES = 4_000_000  # of all frames together, unless they are about `_WIDEST` apart; each takes 8 bytes
+_MOST_NODES = 4_000_000  # of all frames together, unless they are about `_WIDEST` apart
+_NODE_BYTES = 40  # with the copies that refining them makes
 _SHARP = 0.6  # the sigma, in thumbnail pixels, of the blur under which a flow is found
 
 
@@ -73,7 +74,8 @@ def register_dense(thumbnails: Thumbnails, spacing: int) -> Motion:
     burst, step, reference = thumbnails.burst, thumbnails.step, thumbnails.pyramid.reference
     # What needs the finest flow of a thumbnail may need a finer one still.
     final = min(FINE * step, 2 * FINE) if spacing == FINE else min(SMOOTH * step, _WIDEST)
-    while 2 * final <= _WIDEST and burst.count * np.prod(node_shape(burst.shape, final)) > _MOST_NODES:
+    most = min(_MOST_NODES, thumbnails.pyramid.memory / _NODE_BYTES)
+    while 2 * final <= _WIDEST and burst.count * np.prod(node_shape(burst.shape, final)) > most:
         final *= 2
 
     nodes = np.zeros((burst.count, 2, *node_shape(burst.shape, final)), np.float32)

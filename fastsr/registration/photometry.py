@@ -9,6 +9,7 @@ from fastsr.registration.gauss_newton import Equations, gather
 from fastsr.registration.pyramid import Level, Pyramid
 
 _SMOOTHING = 2.5  # the sigma of shading, in nodes
+_KEPT = 0.15  # the share of a pyramid's memory that shading may keep; many frames get fewer nodes
 
 
 def fit_lighting(level: Level, motion: Motion, frame_shape: Shape) -> tuple[Array, Array]:
@@ -36,7 +37,11 @@ def anchored_lighting(lighting: Array, anchors: Array) -> Array:
 
 def fit_shading(pyramid: Pyramid, frames: Array, motion: Motion, lighting: Array) -> tuple[Array, int]:
     """Return what gain and offset leave of each frame's smooth brightness, on nodes, and the nodes' spacing."""
-    blur, parts = Blur.gaussian(_SMOOTHING**2), []
+    shape = np.array(pyramid.references[:2][-1].values.shape[2:]) / 2
+    stride = int(
+        min(np.ceil(np.sqrt(len(motion) * shape.prod() * 4 / (_KEPT * pyramid.memory))), max(shape.min() // 2, 1))
+    )
+    blur, parts = Blur.gaussian(max(_SMOOTHING, stride / 2) ** 2), []
     for batch in pyramid.batches(others := frames[frames != pyramid.reference]):
         level = pyramid.levels(batch)[:2][-1]
         sampler = level.sampler(motion.select(batch))
@@ -53,7 +58,7 @@ def fit_shading(pyramid: Pyramid, frames: Array, motion: Motion, lighting: Array
             )
             trust = usable / (1 + np.square(sizes / (5 * typical**2 + 1e-6)))
             smooth = blur(errors * trust) / (blur(trust) + 0.02)
-        parts.append(smooth)
+        parts.append(smooth[:, ::stride, ::stride].copy())
     shading = np.zeros((len(motion), *parts[0].shape[1:]), np.float32)
     shading[others] = np.concatenate(parts)
-    return shading, level.step
+    return shading, level.step * stride

@@ -5,7 +5,7 @@ of a photograph, are smooth and add little to the image, so they need far fewer 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from fastsr.solve.estimate import Estimate
 from fastsr.solve.objective import Objective, frame_gradients
 from fastsr.solve.plan import Plan
 from fastsr.solvers import Step
-from fastsr.solvers.minimize import Minimum, Status, minimize
+from fastsr.solvers.minimize import Status, minimize
 
 _DENSER = 1.3  # times the density of samples that step lengths were found for, beyond which they would overshoot
 
@@ -48,49 +48,42 @@ def descend(
     replay = replay if replay and density <= _DENSER * replay.density else None
     # A number of steps that the user gave is one of steps on the whole image.
     apart = bool(plan.ftol) and objective.separable
-    starts = list(estimate.variable[:, None]) if apart else [estimate.variable]
+    parts = [np.s_[plane : plane + 1] for plane in range(len(estimate.variable))] if apart else [np.s_[:]]
     strengths = np.linalg.norm(estimate.basis.colours, axis=0) if apart else np.ones(1)
-    found, other_costs = list[Minimum](), 0.0
+    variable, change = np.empty_like(estimate.variable), np.zeros_like(estimate.variable)
+    taken, other_costs, moved = list[list[tuple[float, float]]](), 0.0, False
 
     def enough(strength: float, step: Step) -> float:
         # A few bright things can make up most of the prior's value, and would hide what is left to do elsewhere.
-        value = min(step.penalty, starts[0].size * plan.camera.sigma**2)
+        value = min(step.penalty, variable.size / len(parts) * plan.camera.sigma**2)
         # With this allowance, colour photographs score as they do when all planes take each step together.
-        return plan.ftol * value * math.sqrt(len(starts)) / strength
+        return plan.ftol * value * math.sqrt(len(parts)) / strength
 
-    def after_step(variable: Array, step: Step) -> bool:
+    def after_step(first: Array, step: Step) -> bool:
         def so_far() -> Estimate:
-            return estimate.solved(_joined([variable, *(each.x for each in found)]))
+            return estimate.solved(np.concatenate([first, variable[len(first) :]]))
 
         return bool(report and report(other_costs + step.quadratic + step.penalty, so_far))
 
-    for plane in reversed(range(len(starts))):
-        start, strength = starts[plane], float(strengths[plane] / strengths.max())
+    for plane, part in reversed(list(enumerate(parts))):
+        strength, start = float(strengths[plane] / strengths.max()), estimate.variable[part]
         problem = (
             objective.of_plane(plane) if apart else objective.problem(partial(frame_gradients, estimate, plan.loss))
         )
         coefficients = (replay and replay.coefficients[plane]) or None
         most = len(coefficients) if coefficients else math.ceil(count * math.sqrt(strength)) if plane else count
-        minimum = minimize(
+        found = minimize(
             problem._replace(coefficients=coefficients),
             start,
             replace(plan.solver, maxiter=most),
             None if plane else after_step,
             partial(enough, strength) if plan.ftol else None,
         )
-        found.insert(0, minimum)
         if plane:
-            other_costs += (
-                minimum.steps[-1].quadratic + minimum.steps[-1].penalty if minimum.steps else problem.cost(start)
-            )
+            other_costs += found.steps[-1].quadratic + found.steps[-1].penalty if found.steps else problem.cost(start)
+        variable[part], moved = found.x, moved or bool(found.steps)
+        found.last_change(change[part])
+        taken.insert(0, [step.coefficients for step in found.steps if step.coefficients])
 
-    status = replay.status if replay and found[0].status != "stopped" else found[0].status
-    taken = [[step.coefficients for step in each.steps if step.coefficients] for each in found]
-    if any(each.steps for each in found):
-        changes = [np.zeros_like(each.x) if (change := each.last_change()) is None else change for each in found]
-        estimate = estimate.solved(_joined([each.x for each in found]), _joined(changes))
-    return estimate, Recording(taken, density, status)
-
-
-def _joined(planes: Sequence[Array]) -> Array:
-    return planes[0] if len(planes) == 1 else np.concatenate(planes)
+    status = replay.status if replay and found.status != "stopped" else found.status
+    return estimate.solved(variable, change) if moved else estimate, Recording(taken, density, status)

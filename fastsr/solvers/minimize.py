@@ -19,11 +19,12 @@ class Minimum(NamedTuple):
     steps: list[Step]
     status: Status
 
-    def last_change(self) -> Array | None:
+    def last_change(self, out: Array | None = None) -> Array | None:
         """Return what the last step added to x, if the solver tells."""
         if not self.steps or self.steps[-1].direction is None or self.steps[-1].coefficients is None:
             return None
-        return self.steps[-1].direction * float(self.steps[-1].coefficients[1])
+        change: Array = np.multiply(self.steps[-1].direction, float(self.steps[-1].coefficients[1]), out=out)
+        return change
 
 
 def minimize(

@@ -5,11 +5,12 @@ import numpy as np
 from fastsr.core.arrays import Shape
 from fastsr.core.grid import Box
 from fastsr.model.burst import Burst
+from fastsr.priors import Markov
 from fastsr.solve.plan import Plan
 from fastsr.solve.region import margin_for
 
 _REACH = 8  # frame pixels beyond which a sample hardly matters to a pixel
-_PLANES = 15  # arrays of the image's size that are alive at once, for one group of frames
+_PLANES, _BUFFERS = 9, 6  # arrays of the image's size that are alive at once for one group of frames, and the solver's
 _CACHED = 800  # the side of a tile whose planes about fit in the processor's cache
 
 
@@ -33,7 +34,10 @@ def bytes_per_pixel(burst: Burst, plan: Plan) -> int:
     CUDA kernels keep whole planes where those of the CPU keep a few rows.
     """
     groups = len(plan.camera.groups(burst.shape, plan.grid.scale))
-    planes = (_PLANES + 6 * (groups - 1)) * burst.planes * plan.grid.oversampling**2
+    # Where planes are solved one at a time, the solver's buffers hold only one.
+    apart = plan.ftol and burst.mosaic is None and isinstance(plan.prior, Markov) and not plan.motion_error
+    planes = (_PLANES + 6 * (groups - 1)) * burst.planes + _BUFFERS * (1 if apart else burst.planes)
+    planes *= plan.grid.oversampling**2
     return planes * burst.dtype.itemsize * (1 if burst.device == "cpu" else 3)
 
 
