@@ -34,7 +34,7 @@ FEATURES = [
     {"loss": "l1"},
     {"solver": "steepest"},
     {"solver": "stochastic"},
-    {"solver": fastsr.solvers.ConjugateGradient(60), "loss": "squared"},
+    {"solver": fastsr.solvers.ConjugateGradient(150), "loss": "squared"},
     {"motion": "dense"},
     {"registration": "blocks"},
     {"reference": "mean"},

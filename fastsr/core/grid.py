@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastsr.core.arrays import Array, Shape, finite
+from fastsr.core.devices import to_module
 
 Scale: TypeAlias = float | Sequence[float]
 
@@ -94,6 +95,13 @@ class Box:
         """Return the box from the pixel `first` up to `stop`, which is left out."""
         (top, left), (rows, columns) = np.asarray(first).tolist(), np.subtract(stop, first).tolist()
         return cls((int(top), int(left)), (int(rows), int(columns)))
+
+    @classmethod
+    def around(cls, values: Array, spare: int) -> "Box":
+        """Return the part of a (row, col) array that holds all its values but zeros, with `spare` pixels around."""
+        places = (np.flatnonzero(to_module(values.any(axis=axis))) for axis in (1, 0))
+        first, last = np.transpose([each[[0, -1]] for each in places])
+        return cls.between(np.maximum(first - spare, 0), np.minimum(last + 1 + spare, values.shape))
 
     @property
     def stop(self) -> Array:

@@ -107,8 +107,10 @@ def _own_things(estimate: Estimate, scene: Array, moment: Moment, cells: Cells, 
     wanted = np.concatenate(
         [enlarged(mask, (rows, columns), 1 / moment.step, each / moment.step) for each in batch.origins]
     )
-    if (box := _around(wanted)) is None:
+    if not wanted.any():
         return np.zeros_like(aliasing)
+    box = Box.around(wanted.any(axis=0), 3 * STEP)  # which holds the whole of each cell that counts
+    box = Box.between(np.array(box.corner) // 2 * 2, box.stop)  # and keeps a mosaic
     batch = batch.cropped(box)
     found = residuals_of(estimate, scene, batch)
     expected, usable = _expected(estimate, found, batch.frames) * loss.tolerance**2, found.usable[:, 0]
@@ -118,12 +120,3 @@ def _own_things(estimate: Estimate, scene: Array, moment: Moment, cells: Cells, 
     # A thing's rim and its thin parts go with it.
     grown: Array = np.minimum(4 * Blur.gaussian(1.0, seeds.dtype)(seeds), 1)
     return grown
-
-
-def _around(wanted: Array) -> Box | None:
-    """Return a box of some (view, row, col) values that holds each cell on which any is not zero; None if all are."""
-    rows, columns = (np.flatnonzero(to_module(wanted.any(axis=(0, axis)))) for axis in (2, 1))
-    if not len(rows):
-        return None
-    first = np.maximum(np.array([rows[0], columns[0]]) - 3 * STEP, 0) // 2 * 2  # which keeps a mosaic
-    return Box.between(first, np.minimum(np.array([rows[-1], columns[-1]]) + 3 * STEP, wanted.shape[1:]))

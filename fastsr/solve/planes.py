@@ -20,6 +20,7 @@ from fastsr.solvers import Step
 from fastsr.solvers.minimize import Status, minimize
 
 _DENSER = 1.3  # times the density of samples that step lengths were found for, beyond which they would overshoot
+_UNSEEN = 0.07  # of the noise: a faint plane is done once a step changes the image by less, as RMS
 
 
 class Recording(NamedTuple):
@@ -72,10 +73,11 @@ def descend(
         )
         coefficients = (replay and replay.coefficients[plane]) or None
         most = len(coefficients) if coefficients else math.ceil(count * math.sqrt(strength)) if plane else count
+        unseen = _UNSEEN * plan.camera.sigma / strength
         found = minimize(
             problem._replace(coefficients=coefficients),
             start,
-            replace(plan.solver, maxiter=most),
+            replace(plan.solver, maxiter=most, rtol=max(plan.solver.rtol, unseen if plane else 0)),
             None if plane else after_step,
             partial(enough, strength) if plan.ftol else None,
         )

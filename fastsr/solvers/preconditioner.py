@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastsr.core.arrays import Array
+from fastsr.core.grid import Box
 from fastsr.model.blur import FREQUENCIES, Blur
 
 _MOST_RANK = 3
@@ -54,12 +55,18 @@ def filtering(filters: Sequence[Blur]) -> Callable[[Array, Array], Array]:
 
 def blending(first: Sequence[Blur], second: Sequence[Blur], shares: Array) -> Callable[[Array, Array], Array]:
     """Return the preconditioner in which the `second` filters count for (row, col) `shares`. It stays symmetric."""
-    near, far = np.sqrt(1 - shares), np.sqrt(shares)
+    # Such places are mostly a strip along an edge. Beyond a filter's reach of them, the first filters act alone.
+    radius, alone = max(each.radius for each in (*first, *second)), filtering(first)
+    changed, read = (Box.around(shares, reach) for reach in (radius, 2 * radius))
+    near, far = np.sqrt(1 - shares[read.slices()]), np.sqrt(shares[read.slices()])
 
     def precondition(gradient: Array, out: Array) -> Array:
+        if changed.shape != shares.shape:
+            alone(gradient, out)
         for plane, (one, other) in enumerate(zip(first, second, strict=True)):
-            np.multiply(one(gradient[plane] * near), near, out=out[plane])
-            out[plane] += other(gradient[plane] * far) * far
+            part = gradient[plane][read.slices()]
+            blend = one(part * near) * near + other(part * far) * far
+            out[plane][changed.slices()] = blend[changed.slices(read.corner)]
         return out
 
     return precondition
