@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsr.core import parallel
+from fastsr.core import heap, parallel
 from fastsr.core.arrays import Array
 from fastsr.core.grid import Box
 from fastsr.model.burst import Burst
@@ -17,17 +17,20 @@ from fastsr.tiling.executors import Stage, TileTask, Value, written
 from fastsr.tiling.job import Job, Solved
 from fastsr.tiling.sinks import Sink
 
+_SMALL = 1e6  # bytes that may go along with a task
 
-def _on_worker(workers: int, function: Callable[..., Value], *arguments: Any) -> Value:
+
+def _on_worker(workers: int, function: Callable[..., Value], burst: Burst, *arguments: Any) -> Value:
     import dask
 
+    heap.keep_for(burst)
     # Windows of a Dask array are computed on the spot: a task that waits for other tasks can deadlock.
     with dask.config.set(scheduler="synchronous"), parallel.using(workers):
-        return function(*arguments)
+        return function(burst, *arguments)
 
 
-def _on_host(stage: Stage[..., Value], burst: Burst, *arguments: Any) -> Value:
-    return stage(burst.on("cpu"), *arguments)
+def _on_host(burst: Burst, stage: Stage[..., Value], pickled: bytes) -> Value:
+    return stage(burst.on("cpu"), *pickle.loads(pickled))
 
 
 def _sees_frames(burst: Burst) -> bool:
@@ -42,7 +45,7 @@ def _sees_token(pickled: bytes, pixel: Box, token: Array) -> bool:
         return False
 
 
-def _solve(task: TileTask, burst: Burst, job: Job, tile: Box, sinks: Sequence[Sink], writers: set[str]) -> Solved:
+def _solve(burst: Burst, task: TileTask, job: Job, tile: Box, sinks: Sequence[Sink], writers: set[str]) -> Solved:
     """Solve a tile, and write its image if this worker is one of the `writers`."""
     from distributed import get_worker
 
@@ -78,6 +81,13 @@ class Cluster:
         """Put a value on every worker, so that it outlives any one of them."""
         return self.client.scatter([value], broadcast=True, hash=False)[0]
 
+    def _packed(self, arguments: tuple[Any, ...]) -> Any:
+        """Return arguments as bytes, which Dask need not search for tasks. Only large ones are worth a round trip."""
+        import cloudpickle
+
+        pickled = cloudpickle.dumps(arguments)
+        return pickled if len(pickled) < _SMALL else self._sent(pickled)
+
     def _sent_burst(self, burst: Burst) -> Any:
         """Send the frames once, and check that every worker can read them."""
         if burst not in self._bursts:
@@ -103,7 +113,7 @@ class Cluster:
 
     def call(self, stage: Stage[..., Value], burst: Burst, *arguments: Any) -> Value:  # noqa: D102
         with _naming_lost_workers():
-            result: Value = self._submit(_on_host, stage, self._sent_burst(burst), *map(self._sent, arguments)).result()
+            result: Value = self._submit(_on_host, self._sent_burst(burst), stage, self._packed(arguments)).result()
         return result
 
     def solve(  # noqa: D102
@@ -113,8 +123,8 @@ class Cluster:
 
         with _naming_lost_workers():
             writers = self._writers(sinks[0], tiles[0]) if sinks and tiles else set()
-            sent, shared = (self._sent_burst(burst), self._sent(job)), sinks[:1] if writers else []
-            waiting = {self._submit(_solve, task, *sent, tile, shared, writers): tile for tile in tiles}
+            sent, shared = (self._sent_burst(burst), task, self._sent(job)), sinks[:1] if writers else []
+            waiting = {self._submit(_solve, *sent, tile, shared, writers): tile for tile in tiles}
             try:
                 for future in distributed.as_completed(waiting, loop=self.client.loop):  # type: ignore[no-untyped-call]
                     solved, tile = future.result(), waiting.pop(future)
