@@ -6,7 +6,6 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from fastsr.core import resources
 from fastsr.core.arrays import Array, choose
 
 Arguments = ParamSpec("Arguments")
@@ -42,9 +41,9 @@ def to_module(array: Any, module: Any = np) -> Array:
     return result
 
 
-def memory_of(module: Any) -> int:
-    """Return the bytes of the memory in which NumPy or CuPy makes arrays."""
-    return resources.memory() if module is np else int(module.cuda.Device().mem_info[1])
+def memory_of(module: Any) -> int | None:
+    """Return the bytes of the GPU on which CuPy makes arrays, or None for NumPy."""
+    return None if module is np else int(module.cuda.Device().mem_info[1])
 
 
 def for_threads(function: Callable[Arguments, Value], module: Any) -> Callable[Arguments, Value]:

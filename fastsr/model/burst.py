@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from fastsr.core import parallel
 from fastsr.core.arrays import MOST_RATIO, Array, Shape, choose, finite, working_type
-from fastsr.core.devices import module_for, module_of, to_module
+from fastsr.core.devices import for_threads, module_for, module_of, to_module
 from fastsr.model.blur import Blur
 from fastsr.model.calibration import Calibration
 from fastsr.model.defects import Defects, find_fills
@@ -159,9 +159,15 @@ class Burst:
         """NumPy or CuPy, whichever makes arrays on the burst's device."""
         return module_for(self.device)
 
+    @property
+    def any_module(self) -> Any:
+        """CuPy if the frames lie on a GPU or their windows come out on one, else NumPy."""
+        return module_for("cuda") if self.stack.on_device else self.module
+
     def _each(self, read: Callable[[int], None], count: int, work: float) -> None:
         # Threads that took turns at one video would make its decoder seek for every frame.
-        parallel.each(read, count, 0 if getattr(self.stack.frames, "sequential", False) else work)
+        work = 0 if getattr(self.stack.frames, "sequential", False) else work
+        parallel.each(for_threads(read, self.any_module), count, work)
 
     def views(self, frames: Array, origins: Array, shape: Shape, lighting: Lighting | None = None) -> Views:
         """Return the windows whose first pixels are at the (view, 2) `origins`, less the shading of `lighting`."""

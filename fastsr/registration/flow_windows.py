@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastsr.core import parallel
-from fastsr.core.devices import to_module
+from fastsr.core.devices import for_threads, to_module
 from fastsr.core.grid import Box, affine, corners, transform
 from fastsr.model.burst import Burst, Views
 from fastsr.model.motion.motion import Motion, node_shape
@@ -43,7 +43,7 @@ def sharpened(burst: Burst, frame: int, reference: int, motion: Motion, thumbnai
         )
         new[..., *owned.slices()] = np.asarray(found.nodes)[..., *owned.slices(corner)]
 
-    parallel.each(sharpen, int(counts.prod()), 10.0 * burst.shape[0] * burst.shape[1])
+    parallel.each(for_threads(sharpen, burst.any_module), int(counts.prod()), 10.0 * burst.shape[0] * burst.shape[1])
     return replace(motion, nodes=new)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastsr.core.arrays import Array, require_memory
-from fastsr.core.devices import on_device, to_module
+from fastsr.core.devices import memory_of, on_device, to_module
 from fastsr.core.grid import Grid
 from fastsr.model.burst import Burst
 from fastsr.tiling.cluster import Cluster
@@ -132,8 +132,9 @@ def _asks_to_stop(callback: Callback | None, state: State) -> bool:
 
 
 def _empty(shape: tuple[int, ...], burst: Burst, what: str, advice: str = "an roi") -> Array:
-    require_memory(np.prod(shape, dtype=float) * burst.dtype.itemsize, what, f"Use a smaller scale, or {advice}.")
-    array: Array = (burst.module if burst.stack.on_device else np).empty(shape, burst.dtype)
+    module, size = burst.module if burst.stack.on_device else np, np.prod(shape, dtype=float) * burst.dtype.itemsize
+    require_memory(size, what, f"Use a smaller scale, or {advice}.", memory_of(module))
+    array: Array = module.empty(shape, burst.dtype)
     return array
 
 

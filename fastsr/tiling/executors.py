@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from fastsr.core import parallel
+from fastsr.core.devices import for_threads
 from fastsr.core.grid import Box
 from fastsr.model.burst import Burst
 from fastsr.tiling.job import Job, Solved
@@ -59,7 +60,7 @@ class Local:
 
         pool = ThreadPoolExecutor(threads, "fastsr-tile")
         try:
-            for future in as_completed([pool.submit(solve, tile) for tile in tiles]):
+            for future in as_completed([pool.submit(for_threads(solve, burst.module), tile) for tile in tiles]):
                 yield future.result()
         finally:
             cancelled.set()

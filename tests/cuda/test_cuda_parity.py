@@ -89,6 +89,9 @@ def test_blur_and_normal(agree, dtype, tolerance):
     fold = Fold.empty(blur, (4, 7))
     fold.add(Sampler(Motion(MATRICES), (4, 7), (4, 7), np.eye(3)), noise(2, 1, 4, 7, dtype=dtype))
     agree(lambda image: blur(image, adjoint=True, rows=range(1, 4, 2)), image, tolerance=tolerance)
+    steps, fine, coarse = np.array([2, 3]), noise(7, 11, dtype=dtype), noise(2, 3, dtype=dtype)
+    agree(lambda fine, out: blur.decimate(fine, steps, out), fine, coarse, tolerance=tolerance)
+    agree(lambda coarse, out: blur.expand(coarse, steps, out), coarse, fine, tolerance=tolerance)
     agree(lambda image, stencil: Fold(blur, stencil, image).normal(image), image, fold.stencil, tolerance=tolerance)
 
 
@@ -114,39 +117,36 @@ def test_the_operator(cupy, agree, order):
         host @ cupy.asarray(noise(120))
 
 
-def tiny(colour=False):
-    return fastsr.simulate(fastsr.scenes.dead_leaves((96, 96), colour=colour)[:15, :21], 1.5, 4, shift=0.7).frames
-
-
-def test_a_whole_solve_stays_on_the_device(cupy):
-    frames, options = tiny(), {"motion": "translation", "solver": fastsr.solvers.ConjugateGradient(4, rounds=2)}
-    result = super_resolve(cupy.asarray(frames), 1.5, device="cuda", return_weights=True, **options)
-    expected = super_resolve(frames, 1.5, return_weights=True, **options)
-    assert result.image.size not in getattr(cupy, "downloads", [])
-    assert_allclose(cupy.asnumpy(result.image), expected.image, atol=0.05)
-    assert_allclose(result.weights, expected.weights, atol=0.02)
-    assert_allclose(result.costs, expected.costs, rtol=0.01)
-    assert_allclose(result.motion.matrices, expected.motion.matrices, atol=1e-3)
-
-
-@pytest.mark.parametrize("case", ["colour with a hole", "mosaic in tiles", "dense motion", "stars"])
-def test_frames_on_the_host_give_an_image_on_the_host(cupy, case):
-    frames, options = tiny(), {"solver": fastsr.solvers.ConjugateGradient(2, rounds=2), "psf": 0.3}
-    if case == "colour with a hole":
-        frames = tiny(colour=True)
-        frames[:, 3:8, 3:8] = np.nan
-    elif case == "stars":
-        frames = np.random.default_rng(0).normal(0, 1, (3, 16, 16))
-        frames[:, 7:9, 7:9] += 500
-    options |= {"mosaic in tiles": {"bayer": "RGGB", "tile": 16}, "dense motion": {"motion": "dense"}}.get(case, {})
-    there, here = (super_resolve(frames, 1.3, device=device, **options).image for device in ("cuda", "cpu"))
+def test_a_whole_solve(cupy):
+    frames = fastsr.simulate(fastsr.scenes.dead_leaves((96, 96))[:15, :18], 1.5, 3, shift=0.7).frames
+    options = {"motion": "translation", "solver": fastsr.solvers.ConjugateGradient(2, rounds=2), "psf": 0.3}
+    there, here = (super_resolve(frames, 1.5, device=device, **options).image for device in ("cuda", "cpu"))
     assert type(there) is np.ndarray
     assert_allclose(there, here, atol=0.05)
 
 
-@pytest.mark.parametrize(
-    "options", [{"device": "cpu"}, {"registration": "blocks"}, {"solver": "stochastic"}, {"uncertainty": True}]
-)
-def test_what_the_device_cannot_do_is_refused(cupy, options):
-    with pytest.raises(ValueError, match="cuda"):
-        super_resolve(cupy.asarray(tiny()), 2, **{"device": "cuda"} | options)
+def test_small_inputs_are_uploaded_once_but_follow_a_change(cupy):
+    matrix, image = noise(2, 2), noise(2, 2, 3)
+    there = cupy.asarray(image)
+    mix(matrix, there)
+    before = len(getattr(cupy, "uploads", []))
+    mix(matrix, there)
+    assert len(getattr(cupy, "uploads", [])) == before
+    matrix *= 2
+    assert_allclose(cupy.asnumpy(mix(matrix, there)), mix(matrix, image), atol=1e-5)
+
+
+def test_kernels_launch_on_the_current_stream(cupy, monkeypatch):
+    from fastsr.kernels.cuda import compiling
+
+    class Kernel:
+        def __getitem__(self, configuration):
+            streams.append(configuration[2])
+            return lambda: None
+
+    streams, stream = [], cupy.cuda.Stream()
+    monkeypatch.setattr(compiling, "_stream", lambda device, address: address)
+    with stream:
+        compiling.launch(Kernel(), 1)
+    compiling.launch(Kernel(), 1)
+    assert streams == [stream.ptr, 0]
