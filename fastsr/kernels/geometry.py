@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fastsr.kernels.simd.compiling import helper
 from fastsr.kernels.simd.indexing import Indices, gather_corners
-from fastsr.kernels.simd.lanes import Lanes, convert, floor, where
+from fastsr.kernels.simd.lanes import Lanes, first_lane, floor, last_lane, where
 
 
 class Geometry(NamedTuple):
@@ -55,16 +55,28 @@ def bilinear(image: NDArray[Any], start: int, index: Indices, down: Lanes, right
 
 
 @helper
-def _flow(geometry: Geometry, view: int, row: int, columns: Lanes) -> tuple[Lanes, Lanes]:
-    """Return the flow at some pixels of a row."""
-    flow, lattice = geometry.flow, geometry.lattice
-    rows, nodes = flow.shape[2], flow.shape[3]
-    y, x = row * lattice[view, 0, 0] + lattice[view, 1, 0], columns * lattice[view, 0, 1] + lattice[view, 1, 1]
-    top, left, down, right = cell(x * 0.0 + y, x, 0.0, rows - 1.0, 0.0, nodes - 1.0)
-    index = convert(top, np.int32) * nodes + convert(left, np.int32), FIRST
-    start = 2 * geometry.frames[view] * rows * nodes
-    down, right = convert(down, np.float32), convert(right, np.float32)
-    return bilinear(flow, start, index, down, right), bilinear(flow, start + rows * nodes, index, down, right)
+def _flow(
+    flow: NDArray[np.float32], lattice: NDArray[Any], frame: int, view: int, row: int, columns: Lanes
+) -> tuple[Lanes, Lanes]:
+    """Return the flow at some pixels of a row, in image pixels.
+
+    They span only a few cells of its nodes. So it is a sum of ramps, one for each cell, and nothing is gathered.
+    """
+    rows, nodes, step, origin = flow.shape[2], flow.shape[3], lattice[view, 0, 1], lattice[view, 1, 1]
+    y = min(max(row * lattice[view, 0, 0] + lattice[view, 1, 0], 0.0), rows - 1.0)
+    x, top = min(max(columns * step + origin, 0.0), nodes - 1.0), min(int(y), rows - 2)
+    first, down = min(int(first_lane(x)), nodes - 2), np.float32(y - top)
+    at, below, size = np.uint64(((2 * frame * rows) + top) * nodes), np.uint64(nodes), np.uint64(rows * nodes)
+    flow_y = flow_x = x * 0.0
+    before_y = before_x = np.float32(0)
+    for node in range(first, min(int(last_lane(x)) + 2, nodes)):
+        here = at + np.uint64(node)
+        node_y = flow.flat[here] + down * (flow.flat[here + below] - flow.flat[here])
+        node_x = flow.flat[here + size] + down * (flow.flat[here + size + below] - flow.flat[here + size])
+        share = min(max(x - (node - 1), 0.0), 1.0)
+        flow_y, flow_x = flow_y + share * (node_y - before_y), flow_x + share * (node_x - before_x)
+        before_y, before_x = node_y, node_x
+    return flow_y * lattice[view, 2, 0], flow_x * lattice[view, 2, 1]
 
 
 @helper
@@ -79,15 +91,14 @@ def anchored(m: NDArray[Any], view: int, row: int, column: int, height: int, wid
 
 
 @helper
-def position(geometry: Geometry, view: int, row: int, anchor: Anchor, steps: Lanes, dtype: Any) -> tuple[Lanes, Lanes]:
+def position(geometry: Geometry, view: int, row: int, anchor: Anchor, steps: Lanes) -> tuple[Lanes, Lanes]:
     """Return the y and x of the pixels some `steps` past an anchor, relative to its pixel of the image."""
     column, _, _, y0, x0, rise, run, depth, tilt = anchor
     along = steps / (steps * tilt + depth)
     y, x = along * rise + y0, along * run + x0
     if geometry.flow.shape[0]:
-        flow_y, flow_x = _flow(geometry, view, row, steps + column)
-        y += convert(flow_y, dtype) * geometry.lattice[view, 2, 0]
-        x += convert(flow_x, dtype) * geometry.lattice[view, 2, 1]
+        flow_y, flow_x = _flow(geometry.flow, geometry.lattice, geometry.frames[view], view, row, steps + column)
+        y, x = y + flow_y, x + flow_x
     return y, x
 
 

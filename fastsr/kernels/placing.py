@@ -125,7 +125,7 @@ def _place_any(
         pitch = _pitch(geometry.mosaic, row, rise / depth, run / depth)
         for column in range(max(first, begin), min(first + _SPAN, end), WIDTH):
             steps = lanes + (column - first)
-            y, x = position(geometry, view, row, anchor, steps, line[2].dtype)
+            y, x = position(geometry, view, row, anchor, steps)
             above, beside = first_lane(floor(y)), first_lane(floor(x))
             down, right = y - above, x - (lanes * pitch + beside)
             if pitch and column + WIDTH <= end and fractions(down, right):

@@ -46,6 +46,7 @@ _load, _zeros = (
     device_function(lambda array, index, count: array.flat[index]),
     device_function(lambda array: np.float32(0)),
 )
+_itself = device_function(lambda value: value)
 _ONE_LANE = {
     "load": _load,
     "load_wide": _load,
@@ -53,6 +54,8 @@ _ONE_LANE = {
     "zeros_wide": _zeros,
     "gather_corners": device_function(_gather_corners),
     "scatter_add": device_function(_scatter_add),
+    "first_lane": _itself,
+    "last_lane": _itself,
     "where": device_function(lambda mask, chosen, otherwise: chosen if mask else otherwise),
     "convert": device_function(lambda value, dtype: dtype(value)),
     "floor": device_function(lambda value: float(math.floor(value))),

@@ -36,7 +36,7 @@ def _place(
     """Return a sample's `Indices`, its place in its cell, its mask or zero outside, and the cell's row and column."""
     height, width = image.shape[image.ndim - 2], image.shape[image.ndim - 1]
     anchor = _anchored(where.matrices, view, row, column, height, width)
-    y, x = _position(where, view, row, anchor, np.float64(0), np.float64)
+    y, x = _position(where, view, row, anchor, np.float64(0))
     top, left, down, right, counts = _locate(where.bounds, view, anchor[1], anchor[2], y, x, True, height, width)
     top, left = anchor[1] + int(top), anchor[2] + int(left)
     mask = 0.0 if not counts else masks[view, row, column] if masks.shape[0] else 1.0

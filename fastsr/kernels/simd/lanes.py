@@ -144,10 +144,15 @@ def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     return kind(mask, chosen, otherwise), emit
 
 
-@primitive
-def first_lane(typing: Any, value: Any) -> Any:
-    """Return the first lane as a scalar."""
-    return value.dtype(value), lambda context, builder, _, values: builder.extract_element(values[0], ir.IntType(32)(0))
+def _lane(index: int) -> Callable[..., Any]:
+    def definition(typing: Any, value: Any) -> Any:
+        place = ir.IntType(32)(index % value.width)
+        return value.dtype(value), lambda context, builder, _, values: builder.extract_element(values[0], place)
+
+    return primitive(definition)
+
+
+first_lane, last_lane = _lane(0), _lane(-1)
 
 
 @primitive
