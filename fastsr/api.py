@@ -26,6 +26,7 @@ from fastsr.registration.alignment import align
 from fastsr.registration.sensor import find_defects
 from fastsr.request import Request
 from fastsr.result import Result, assemble
+from fastsr.solve.plan import Plan
 from fastsr.solvers import Solver
 from fastsr.tiling.delivery import MEMORY, Callback, memory_for_views
 from fastsr.tiling.executors import Local
@@ -195,12 +196,16 @@ def super_resolve(
     keywords = dict(locals())
     with parallel.using(workers):
         burst, request, delivery = prepare(frames, scale, keywords)
-        call = delivery.executor.call  # here, or on a cluster
-        burst, request, measurement = _measured(burst, request, call)
-        plan = with_extent(burst, call(choose, burst, measurement, request), request.extent)
+        burst, plan = plan_for(burst, request, delivery.executor.call)  # here, or on a cluster
         delivery = delivery.with_room(burst, plan.grid.output, keywords)
         outcome = solve_tiles(burst, plan, delivery)
     return assemble(burst, plan, delivery, outcome)
+
+
+def plan_for(burst: Burst, request: Request, call: Callable[..., Any]) -> tuple[Burst, Plan]:
+    """Align, measure and choose. The burst comes back without its sensor's pattern."""
+    burst, request, measurement = _measured(burst, request, call)
+    return burst, with_extent(burst, call(choose, burst, measurement, request), request.extent)
 
 
 def _measured(burst: Burst, request: Request, call: Callable[..., Any]) -> tuple[Burst, Request, Measurement]:

@@ -1,21 +1,29 @@
 """Restoring every frame of a clip from a window that slides along it."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastsr.api import DEFAULTS, super_resolve
+from fastsr.api import DEFAULTS, plan_for, super_resolve
+from fastsr.core import parallel
 from fastsr.core.arrays import Array
 from fastsr.core.grid import Scale
+from fastsr.estimation.following import following
+from fastsr.model.burst import Burst
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import GENERATORS
+from fastsr.preparation import prepare
+from fastsr.registration.alignment import align
 from fastsr.registration.reference import BlankReferenceError
-from fastsr.request import Guess
-from fastsr.result import Result
+from fastsr.request import Guess, Request
+from fastsr.result import Result, assemble
+from fastsr.solve.plan import Plan
+from fastsr.tiling.run import solve_tiles
 
 _OF_ONE_IMAGE = {
     "reference",
@@ -33,6 +41,16 @@ _OF_ONE_IMAGE = {
     "progress",
     "client",
 }
+_ALIKE = 1.3  # times: the change of the noise, or of the number of frames, up to which settings are kept
+
+
+class _Lead(NamedTuple):
+    """The last window that was measured in full. Its noise and pattern are in the units of the frames."""
+
+    number: int
+    plan: Plan
+    noise: float
+    pattern: Array | None
 
 
 def super_resolve_video(
@@ -40,7 +58,7 @@ def super_resolve_video(
 ) -> Iterator[Array]:
     """Yield each frame of a clip, restored from the frames around it, in constant memory.
 
-    The PSF and the prior are chosen for each window, so they follow the clip.
+    The PSF and the prior are chosen anew every half window, and at once after a cut or a change of the noise.
     Each window registers just the frame that is new to it, and refines the motion of the rest.
 
     Parameters
@@ -74,13 +92,15 @@ def super_resolve_video(
 
     def images() -> Iterator[Array]:
         last: Result | None = None
-        for present, centre, dropped in _windows(pairs, window):
+        lead: _Lead | None = None
+        for number, (present, centre, dropped) in enumerate(_windows(pairs, window)):
             stack, usable = zip(*present, strict=True)
             guess = last and _carried(last, dropped, centre, len(stack))
             known = {"motion": Guess(model, guess)} if guess else {}
-            given = keywords | known | {"masks": masks if shared else usable}
+            given = {**DEFAULTS, **keywords, **known} | {"masks": masks if shared else usable, "reference": centre}
+            lead = lead if guess and lead and number - lead.number <= window // 2 else None
             try:
-                last = super_resolve(stack, scale, reference=centre, **given)
+                last, lead = _restored(stack, scale, given, number, lead)
             except BlankReferenceError:
                 last = None
                 yield super_resolve([np.nan_to_num(stack[centre], posinf=0, neginf=0)], scale, **keywords).image
@@ -88,6 +108,39 @@ def super_resolve_video(
             yield last.image
 
     return images()
+
+
+def _restored(
+    frames: Sequence[Any], scale: Scale, keywords: dict[str, Any], number: int, lead: _Lead | None
+) -> tuple[Result, _Lead]:
+    """Restore a window with the settings of the `lead`, if it has one and they suit; else it takes the lead."""
+    with parallel.using(keywords["workers"]):
+        burst, request, delivery = prepare(frames, scale, keywords)
+        if lead and (followed := _followed(burst, request, lead, delivery.executor.call)):
+            burst, plan = followed
+        else:
+            burst, plan = plan_for(burst, request, delivery.executor.call)
+            pattern = None if burst.pattern is None else burst.pattern * burst.levels.units[:, None, None]
+            lead = _Lead(number, plan, plan.camera.sigma * burst.levels.unit, pattern)
+        delivery = replace(delivery.with_room(burst, plan.grid.output, keywords), like_tiles=False)
+        return assemble(burst, plan, delivery, solve_tiles(burst, plan, delivery)), lead
+
+
+def _followed(burst: Burst, request: Request, lead: _Lead, call: Callable[..., Any]) -> tuple[Burst, Plan] | None:
+    """Return a window without the lead's pattern, and its plan; None if its frames or their noise are unlike it."""
+    if lead.pattern is not None:
+        burst = burst.less((lead.pattern / burst.levels.units[:, None, None]).astype(burst.dtype))
+    if request.motion == "auto" and lead.plan.camera.motion.model == "dense":
+        request = replace(request, motion="dense")
+    alignment = call(align, burst, request)
+    if not _alike(len(alignment.frames), len(lead.plan.camera.frames)):
+        return None
+    plan = call(following, burst, alignment, alignment.settle(request), lead.plan)
+    return (burst, plan) if _alike(plan.camera.sigma * burst.levels.unit, lead.noise) else None
+
+
+def _alike(one: float, other: float) -> bool:
+    return max(one, other) <= _ALIKE * min(one, other)
 
 
 def _windows(items: Iterable[Any], size: int) -> Iterator[tuple[list[Any], int, int]]:

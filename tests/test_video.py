@@ -71,3 +71,18 @@ def test_masks_follow_their_frames():
 def test_bad_keywords_are_refused_at_the_call(keywords):
     with pytest.raises((ValueError, TypeError), match=next(iter(keywords))):
         super_resolve_video(np.zeros((3, 9, 9)), 2, **keywords)
+
+
+def test_neighbouring_windows_share_settings_until_the_noise_changes(monkeypatch):
+    planned, plan_for = [], fastsr.video.plan_for
+    monkeypatch.setattr("fastsr.video.plan_for", lambda *given: planned.append(True) or plan_for(*given))
+
+    def leads(frames):
+        planned.clear()
+        return np.diff([0, *(len(planned) for _ in super_resolve_video(frames, 2, window=7))])
+
+    quiet, noisy = (pan(10, noise=noise)[0] for noise in (2, 8))
+    steady, changing = leads(quiet), leads([*quiet[:5], *noisy[5:]])
+    assert steady.sum() <= 4
+    assert not steady[5]
+    assert changing[5]

@@ -7,7 +7,8 @@ import numpy as np
 
 from fastsr.core.arrays import Array
 from fastsr.estimation.measurement import Measurement
-from fastsr.estimation.settings import choose_settings
+from fastsr.estimation.scene import Statistics
+from fastsr.estimation.settings import Settings, choose_settings
 from fastsr.losses import L1, Robust, Squared
 from fastsr.model.burst import Burst
 from fastsr.model.camera import Camera
@@ -17,6 +18,7 @@ from fastsr.request import Request
 from fastsr.solve.basis import decoupled
 from fastsr.solve.flow_trust import is_coarse
 from fastsr.solve.plan import Decision, Plan
+from fastsr.solve.region import Patches
 from fastsr.solvers import ConjugateGradient, Solver
 
 _FLOW_ROUNDS = 2
@@ -28,7 +30,12 @@ _FTOL = 3e-3  # of the prior's value; on simulated bursts the PSNR is then withi
 
 def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
     """Decide all that is still open."""
-    settings, statistics = choose_settings(burst, measurement, request), measurement.statistics
+    settings = choose_settings(burst, measurement, request)
+    return planned(burst, settings, measurement.statistics, measurement.patches, request)
+
+
+def planned(burst: Burst, settings: Settings, statistics: Statistics, patches: Patches, request: Request) -> Plan:
+    """Return the plan that follows from some settings. `patches` are those that were surveyed."""
     camera, solver = settings.camera, settings.solver
     automatic = solver.maxiter is None and isinstance(solver, ConjugateGradient)
     estimated = isinstance(request.motion, str)
@@ -48,7 +55,7 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
         flow_rounds=_flow_rounds(camera, request.grid.scale) if estimated and not joint else 0,
         joint=joint,
         blocks=request.blocks,
-        rehearsal=measurement.patches if automatic else None,
+        rehearsal=patches if automatic else None,
         motion_error=camera.noise.misalignment if request.marginalize is True else float(request.marginalize),
         # These priors aim at the best picture, and the others at the minimum of their formula.
         remove_rings=statistics.dark_ground and isinstance(settings.prior, HuberBlend | Learned),

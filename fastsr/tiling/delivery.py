@@ -67,6 +67,8 @@ class Delivery:
     tile: int | None
     callback: Callback | None
     progress: Callback | None
+    like_tiles: bool = True
+    """Whether an image in one piece takes the steps that tiles would, which costs a rehearsal."""
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Delivery":

@@ -110,7 +110,7 @@ def _rehearses(plan: Plan, delivery: Delivery) -> bool:
 def _job(burst: Burst, plan: Plan, delivery: Delivery, tiles: list[Box]) -> tuple[Job, int]:
     """Return what each tile needs, and how many of them fit in the memory at once."""
     for_views, replay = memory_for_views(delivery.memory), []
-    if not _rehearses(plan, delivery) and len(tiles) == 1:
+    if len(tiles) == 1 and not (delivery.like_tiles and _rehearses(plan, delivery)):
         plan = replace(plan, rehearsal=None)
     if plan.rehearsal:
         # A start that is an image does not fit a sample of patches.
