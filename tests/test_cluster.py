@@ -1,4 +1,5 @@
 import logging
+import platform
 
 import dask.array
 import distributed
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastsr
 from fastsr import super_resolve
+from fastsr.core import heap
 
 
 @pytest.fixture(scope="module")
@@ -111,3 +113,24 @@ def test_losing_every_worker_is_a_clear_error(client, burst):
     with pytest.raises(ConnectionError, match="lost its workers"):
         super_resolve(burst.frames, 2, tile=16, client=client, progress=kill)
     client.wait_for_workers(2, timeout=120)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the heap is glibc's")
+def test_a_worker_reuses_its_heap_while_a_burst_lives_and_no_longer(client):
+    def faults():
+        import resource
+
+        def of_arrays():
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            for _ in range(50):
+                np.ones(2**18)
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+        heap.keep_for(owner := np.empty(1))
+        kept = of_arrays()
+        del owner
+        return kept, of_arrays()
+
+    client.restart()  # which forgets the bursts of other tests
+    kept, released = client.submit(faults).result()
+    assert kept < released / 5

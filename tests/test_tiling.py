@@ -19,6 +19,8 @@ from fastsr import super_resolve
 from fastsr.core import parallel
 from fastsr.model.burst import Burst
 from fastsr.registration.alignment import align
+from fastsr.registration.photometry import fit_shading
+from fastsr.registration.pyramid import Pyramid
 
 
 def assert_seamless(tiled, whole, most=1.5):
@@ -112,12 +114,12 @@ def wide():
     return fastsr.simulate(fastsr.scenes.dead_leaves((300, 400)), 1, 4, psf=0.8).frames
 
 
-def peak_memory(frames, **options):
-    out = np.empty(np.multiply(frames.shape[1:], 2), np.float32)
+def peak_memory(frames, scale=2, **options):
+    out = np.empty((*np.multiply(frames.shape[1:3], scale), *frames.shape[3:]), np.float32)
     super_resolve(frames[:4, :64, :64], 2)  # compiling takes memory too
     tracemalloc.start()
     try:
-        result = super_resolve(frames, 2, out=out, **options)
+        result = super_resolve(frames, scale, out=out, **options)
         return result, tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -128,6 +130,31 @@ def test_a_small_budget_splits_the_work_and_is_kept(wide):
     assert result.tiles > 1
     assert_seamless(result.image, super_resolve(wide, 2).image)
     assert peak < 2e7
+
+
+@pytest.mark.parametrize(("scale", "bands"), [(8, 1), (2, 16)])
+def test_the_budget_holds_for_large_scales_and_many_bands(wide, scale, bands):
+    frames = np.stack([wide[:, :120, band : band + 120] for band in range(bands)], axis=3)
+    assert peak_memory(frames, scale, memory=5e7)[1] < 5e7
+
+
+def test_shading_has_fewer_nodes_than_would_exceed_the_budget(burst):
+    frames = np.tile(burst.frames, (3, 1, 1)) + np.linspace(0, 1, 30)[:, None, None] * np.linspace(-9, 9, 80)
+    motion, lighting = fastsr.Motion.from_matrices(np.tile(burst.matrices, (3, 1, 1))), np.tile((1.0, 0), (30, 1))
+    (fine, spacing), (coarse, wider) = (
+        fit_shading(Pyramid.of(Burst.of(frames), 0, memory), np.arange(30), motion, lighting) for memory in (1e8, 2e5)
+    )
+    assert coarse.nbytes < 0.2 * 2e5 < fine.nbytes
+    assert_allclose(coarse, fine[:, :: wider // spacing, :: wider // spacing], atol=1e-4)
+
+
+@pytest.mark.parametrize("noises", [(1, 1, 1), (1, 0.5, 3)])
+def test_planes_that_are_solved_apart_reach_the_joint_minimum(colour_burst, noises):
+    options = {"noise": fastsr.Noise(np.full(len(colour_burst.frames), 2), channels=noises), "loss": "squared"}
+    apart = super_resolve(colour_burst.frames, 2, **options)
+    joint = super_resolve(colour_burst.frames, 2, solver=fastsr.solvers.ConjugateGradient(60), **options)
+    assert apart.costs[-1] == pytest.approx(joint.costs[-1], rel=0.01)
+    assert rms(apart.image - joint.image) < 1
 
 
 def test_memory_does_not_grow_with_the_number_of_frames(burst):

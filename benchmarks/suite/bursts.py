@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,26 @@ def bayer(side: int, count: int = 12) -> Simulation:
     full = burst(side, count, colour=True)
     rows, columns = np.indices((side, side))
     return replace(full, frames=full.frames[:, rows, columns, rows % 2 + columns % 2])
+
+
+@cache
+def phone(side: int, count: int = 10) -> Simulation:
+    """Return hand-held colour JPEGs from a soft lens with barrel distortion and a rolling shutter: no matrix fits."""
+    straight = burst(side, count, colour=True, psf=0.55, noise=0, shift=_MARGIN - 2, flaws=fastsr.Flaws(wobble=0.3))
+    rng, frames = np.random.default_rng(0), []
+    for frame in straight.frames:
+        noisy = np.rint(_distorted(frame) + rng.normal(0, 4, frame.shape)).clip(0, 255)
+        Image.fromarray(noisy.astype(np.uint8)).save(file := BytesIO(), "JPEG", quality=90)
+        frames.append(np.asarray(Image.open(file)))
+    return replace(straight, frames=np.stack(frames), truth=_distorted(straight.truth))
+
+
+def _distorted(image: Array) -> Array:
+    """Return a square colour image through a lens that enlarges its middle by 4% more than its corners."""
+    half = len(image) / 2
+    places = (np.indices(image.shape[:2]) + 0.5) / half - 1
+    places = (places * (0.96 + 0.02 * np.square(places).sum(axis=0)) + 1) * half - 0.5
+    return np.dstack([ndimage.map_coordinates(plane, places, mode="reflect") for plane in np.moveaxis(image, 2, 0)])
 
 
 @cache

@@ -23,6 +23,8 @@ class Feature(NamedTuple):
     def frames(self, side: int) -> bursts.Array:
         if self.kind == "bayer":
             return bursts.bayer(side).frames
+        if self.kind == "phone":
+            return bursts.phone(side).frames
         if self.kind in bursts.FLAWS:
             return bursts.burst(side, flaws=bursts.FLAWS[self.kind]).frames
         frames = (bursts.burst(side, colour=True) if self.kind == "colour" else bursts.burst(side)).frames
@@ -58,6 +60,7 @@ def _choices(keyword: str, values: list[str]) -> dict[str, Feature]:
 FEATURES = {
     "default": Feature({}),
     "colour": Feature({}, "colour"),
+    "phone": Feature({}, "phone"),
     "bayer": Feature({"bayer": "RGGB"}, "bayer"),
     "masks": Feature({}, "masked"),
     "hot pixels": Feature({}, "hot"),

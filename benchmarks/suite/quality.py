@@ -19,6 +19,7 @@ _CASES: dict[str, tuple[Callable[[], Simulation], dict[str, Any]]] = {
     "parallax": (lambda: bursts.parallax(_SIDE), {}),
     **{name: (partial(bursts.burst, _SIDE, flaws=flaws), {}) for name, flaws in bursts.FLAWS.items()},
     "colour": (lambda: bursts.burst(_SIDE, colour=True), {}),
+    "phone": (lambda: bursts.phone(_SIDE), {}),
     "bayer": (lambda: bursts.bayer(_SIDE), {"bayer": "RGGB"}),
 }
 

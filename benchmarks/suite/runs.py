@@ -2,8 +2,11 @@
 
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import numpy as np
 
 import fastsr
 
@@ -45,6 +48,45 @@ class Features:
         FEATURES[name].call(self.frames)
 
 
+class Phone:
+    """Colour JPEGs with lens distortion, which need dense motion."""
+
+    params = ([512, 1024],)
+    param_names = ("side",)
+    timeout = 300
+
+    def setup(self, side: int) -> None:
+        self.frames = bursts.phone(side).frames
+        self.time_run(side)
+
+    def time_run(self, side: int) -> None:
+        fastsr.super_resolve(self.frames, 2)
+
+    def peakmem_run(self, side: int) -> None:
+        self.time_run(side)
+
+
+class Budget:
+    """What the arrays of a run take at most, besides the frames and the image, as a share of `memory`."""
+
+    params = (["plain", "300 frames", "x8", "32 bands"],)
+    param_names = ("burst",)
+    timeout = 300
+
+    def track_share(self, name: str) -> float:
+        frames, scale = bursts.frames_of(256, 300 if name == "300 frames" else 6), 8 if name == "x8" else 2
+        if name == "32 bands":
+            frames = np.stack([np.roll(frames, band, axis=2) for band in range(32)], axis=3)
+        fastsr.warm_up()
+        tracemalloc.start()
+        image = fastsr.super_resolve(frames, scale, memory=50e6).image
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return float(peak - image.nbytes) / 50e6
+
+    track_share.unit = "times the budget"  # type: ignore[attr-defined]
+
+
 class Workers:
     params = ([1, 2],)
     param_names = ("workers",)
@@ -58,7 +100,7 @@ class Workers:
 
 
 class Command:
-    params = (["default", "colour", "video out"],)
+    params = (["default", "colour", "phone", "video out"],)
     param_names = ("feature",)
     number, repeat, warmup_time = 1, 3, 0
 

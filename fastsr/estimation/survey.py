@@ -59,7 +59,8 @@ def survey(
         return _of_one_frame(estimate, statistics)
     estimated = isinstance(request.motion, str) and request.registration != "landmarks" and not camera.motion.dense
     model = str(request.motion) if estimated else None
-    for round_ in range(_ROUNDS):
+    round_ = 0
+    while True:
         last, before = settled or round_ == _ROUNDS - 1, estimate.camera
         prior = HuberBlend().guessed(scene_for_priors(region.burst, region.grid, before, statistics))
         estimate = judged(estimate, Robust())
@@ -79,14 +80,15 @@ def survey(
         if not request.lighting:
             estimate = replace(estimate, camera=replace(estimate.camera, lighting=relit_by(before, misfit.exposures)))
         if last:
-            break
+            warping = signs_of_warping(seen, model_error) if model == "auto" else Warping()
+            return Survey(estimate, folds, model_error, warping)
         estimate = _with_own_blurs(estimate, misfit, request)
         reblurring = np.abs(smears_of(estimate.camera) - smears_of(before)).max()
         relighting = np.abs(np.log(estimate.camera.lighting.gains / before.lighting.gains)).max()
         settled = _movement(region, before, estimate.camera) < _SETTLED
         settled &= reblurring < _BLUR_SETTLED and relighting < _GAIN_SETTLED
-    warping = signs_of_warping(seen, model_error) if model == "auto" else Warping()
-    return Survey(estimate, folds, model_error, warping)
+        round_ += 1
+        del folds, objective, found, seen  # to make room for those of the next round
 
 
 def _of_one_frame(estimate: Estimate, statistics: Statistics) -> Survey:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
-from fastsr.core import parallel
+from fastsr.core import heap, parallel
 from fastsr.core.devices import for_threads
 from fastsr.core.grid import Box
 from fastsr.model.burst import Burst
@@ -58,6 +58,7 @@ class Local:
             with writing:  # few stores may be written by two threads
                 return tile, written(solved, tile, sinks)
 
+        heap.trim()
         pool = ThreadPoolExecutor(threads, "fastsr-tile")
         try:
             for future in as_completed([pool.submit(for_threads(solve, burst.module), tile) for tile in tiles]):
