@@ -75,6 +75,6 @@ def expand(
             for column in range(0, width, WIDE):
                 value = load_wide(out, row * width + column, width - column) if term else zeros_wide(out)
                 for source in range(first, last):
-                    tap = np.uint64(lowest - source * steps[0])
-                    value += load_wide(blurred, (source & (ring - 1)) * stride + column, WIDE) * taps[term, 0, tap]
+                    share = taps[term, 0, np.uint64(lowest - source * steps[0])]
+                    value += load_wide(blurred, (source & (ring - 1)) * stride + column, WIDE) * share
                 store(out, row * width + column, width - column, value)

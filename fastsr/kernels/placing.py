@@ -81,6 +81,7 @@ def _place_affine(
     run, x0 = m[view, 0, 0] * unit, (m[view, 0, 1] * row + m[view, 0, 2]) * unit
     pitch, margin = _pitch(geometry.mosaic, row, rise, run), (abs(rise) + abs(run) + 1) * (WIDTH * _ROUNDING)
     low, high, near, far = _interior(geometry.bounds, view, height, width)
+    # Lanes whose first is within these all lie inside, along with what a run touches past its last cell.
     low, high = low + margin - min(rise * last, 0.0), high - margin - max(rise * last, 0.0)
     near, far = near + margin - min(run * last, 0.0), far - margin - max(run * last, 0.0) - max(pitch - 2, 0)
     # A fraction leaves its cell at 1 or at 0, after so many pixels for each unit that it has to go.
@@ -91,11 +92,12 @@ def _place_affine(
     column, per_run = begin - begin % _SPAN if pitch else begin, 1 / run
     while column < end:
         y, x = y0 + rise * column, x0 + run * column
-        if low <= y < high and near <= x < far and column + WIDTH <= end:
+        if low <= y < high and near <= x < far:
             top, left = int(y), int(x)
             down, right = y - top, x - left
+            # The pixels after this one that stay in the run; it may go on if its whole row of cells counts.
             room = min(min((bottom - down) * per_down, (side - right) * per_right), (far - x) * per_run + last)
-            if pitch and room > last:
+            if pitch and room > last and column + WIDTH <= end:
                 room = min(room + 1, 1.0 * _SPAN) if low <= top < high - 1 else 1.0 * WIDTH
                 stop, steps = min(column + int(room), min((column | (_SPAN - 1)) + 1, end)), lanes
                 while column + WIDTH <= stop:
@@ -104,7 +106,7 @@ def _place_affine(
                     column, left, steps = column + WIDTH, left + pitch * WIDTH, steps + WIDTH
                 continue
             ys, xs = lanes * rise + down, lanes * run + right
-            found = floor(ys), floor(xs), ys - floor(ys), xs - floor(xs), zeros(line[2]) + 1.0
+            found = floor(ys), floor(xs), ys - floor(ys), xs - floor(xs), min(max(end - column - lanes, 0.0), 1.0)
         else:
             top, left = int(min(max(y, 0.0), height - 1.0)), int(min(max(x, 0.0), width - 1.0))
             ys, xs = lanes * rise + (y - top), lanes * run + (x - left)
@@ -155,7 +157,7 @@ def placed(line: Line, column: int) -> Placed:
     """Return what `place` found for the lanes from `column` on."""
     (cells, pitches, places), stride = line, len(line[0])
     down, right = load(places, _DOWN * stride + column, WIDTH), load(places, _RIGHT * stride + column, WIDTH)
-    pitch = np.int64(pitches[np.uint64(column)])
+    pitch: Any = np.int64(pitches[np.uint64(column)])
     counts = zeros(places) + 1.0 if pitch else load(places, _COUNTS * stride + column, WIDTH)
     return (load(cells, column, WIDTH), pitch), down, right, counts
 

@@ -20,7 +20,10 @@ Rows = tuple[Indices, Indices, Lanes, Lanes]
 
 @kernel
 def sample(start: int, stop: int, image: NDArray[Any], geometry: Geometry, outside: float, out: NDArray[Any]) -> None:
-    """Fill rows of `out` (view, channel, row, col), counted across views, from `image` (plane, row, col)."""
+    """Fill rows of `out` (view, channel, row, col) from `image` (plane, row, col).
+
+    Rows are counted with the views varying fastest, so that the part of the image that they share stays in the cache.
+    """
     _, channels, height, width = out.shape
     located = empty_line(width, out.dtype)
     for line in range(start, stop):
@@ -134,6 +137,7 @@ def fold(
                         if weights.shape[0]:
                             value *= load(weights, line + column, width - column)
                         rows = _owned(located, column, first, last, stride)
+                        # The next row of the view will want the next rows of the image.
                         prefetch(image, channel * size + first_lane(rows[1][0]) + stride)
                         add_value(image, channel * size, rows, placed(located, column)[2], value)
                 for column in range(begin, end if stencil.size else begin, WIDTH):

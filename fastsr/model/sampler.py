@@ -138,10 +138,10 @@ class Sampler:
         """Add ``gain * S' weights (views - offset)`` to `image`, and ``gain² S' weights S`` to `stencil`."""
         weights = image[:0] if weights is None else weights
         stencil = image[None, :0] if stencil is None else stencil
-        lighting = np.tile((1, 0), (len(views), 1)) if lighting is None else lighting
-        geometry = self.geometry
-        flow = self.node_windows()[0][:, 0] if len(geometry.flow) else 0
-        reach = float(np.abs(flow).max() * geometry.lattice[:, 2, 0].max())
+        lighting = np.full((len(views), 2), (1, 0)) if lighting is None else lighting
+        geometry, reach = self.geometry, 0.0
+        if len(geometry.flow):
+            reach = float(np.abs(self.node_windows()[0][:, 0]).max() * geometry.lattice[:, 2, 0].max())
         arguments = views, weights, lighting.astype(image.dtype), geometry, reach, 128 + int(8 * reach), image, stencil
         parallel.run(sampling.fold, image.shape[1], views.size * self._cost * 2, *arguments)
 
