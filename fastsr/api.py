@@ -19,6 +19,7 @@ from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import Blocks
 from fastsr.model.noise import Noise
+from fastsr.model.operator import ImagingOperator
 from fastsr.preparation import prepare
 from fastsr.priors import Prior
 from fastsr.psf import PSFLike
@@ -278,3 +279,4 @@ def warm_up(dtype: DTypeLike = np.float32) -> None:
     """
     frames = np.random.default_rng(0).random((40, 40, 3)).cumsum(axis=0).cumsum(axis=1) % 9
     super_resolve([frames[shift : shift + 36, :36] for shift in range(3)], 2, motion="dense", dtype=dtype)
+    ImagingOperator((4, 4), 2, np.eye(3)[None], order="warp-first", dtype=dtype).normal() @ np.ones(64)
