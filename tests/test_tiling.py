@@ -142,9 +142,9 @@ def test_shading_has_fewer_nodes_than_would_exceed_the_budget(burst):
     frames = np.tile(burst.frames, (3, 1, 1)) + np.linspace(0, 1, 30)[:, None, None] * np.linspace(-9, 9, 80)
     motion, lighting = fastsr.Motion.from_matrices(np.tile(burst.matrices, (3, 1, 1))), np.tile((1.0, 0), (30, 1))
     (fine, spacing), (coarse, wider) = (
-        fit_shading(Pyramid.of(Burst.of(frames), 0, memory), np.arange(30), motion, lighting) for memory in (1e8, 2e5)
+        fit_shading(Pyramid.of(Burst.of(frames), 0, memory), np.arange(30), motion, lighting) for memory in (1e8, 1e5)
     )
-    assert coarse.nbytes < 0.2 * 2e5 < fine.nbytes
+    assert coarse.nbytes < 0.2 * 1e5 < fine.nbytes
     assert_allclose(coarse, fine[:, :: wider // spacing, :: wider // spacing], atol=1e-4)
 
 

@@ -18,6 +18,7 @@ STEP = 3
 """Frame pixels between those that stand for all where a sample will do. It is odd, which keeps a mosaic."""
 
 _SPARE = 3  # frame pixels around a window, for the motion to be refined in
+_TEMPORARIES = 8
 
 
 class Batch(NamedTuple):
@@ -183,5 +184,8 @@ class Region:
             for some in np.array_split(frames, count) if count else ():
                 yield self._read(some).every(step)
         elif len(frames):
-            whole = self._whole.every(step)
-            yield whole if len(frames) == len(self._camera.frames) else whole.select(np.isin(whole.frames, frames))
+            whole, everything = self._whole.every(step), len(frames) == len(self._camera.frames)
+            # Measuring on patches makes many arrays of a batch's size, and solving a tile hardly any.
+            count = int(np.ceil(size * len(frames) * _TEMPORARIES / self.memory)) if len(self.corners) > 1 else 1
+            for some in np.array_split(frames, min(count, len(frames))):
+                yield whole if everything and count == 1 else whole.select(np.isin(whole.frames, some))
