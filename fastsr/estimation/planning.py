@@ -16,7 +16,7 @@ from fastsr.model.motion import Motion
 from fastsr.priors import HuberBlend, Learned
 from fastsr.request import Request
 from fastsr.solve.basis import decoupled
-from fastsr.solve.flow_trust import is_coarse
+from fastsr.solve.flow_trust import has_edges, is_coarse
 from fastsr.solve.plan import Decision, Plan
 from fastsr.solve.region import Patches
 from fastsr.solvers import ConjugateGradient, Solver
@@ -24,7 +24,8 @@ from fastsr.solvers import ConjugateGradient, Solver
 _FLOW_ROUNDS = 2
 _UNALIASED = 0.57  # frame pixels: a Gaussian PSF of this sigma passes a fifth of the contrast at the Nyquist frequency
 # Steps of a round. The first weights are lenient, and each step under them imprints more of what they let through.
-_BRIEF, _PATIENT, _MOST_STEPS = 3, 10, 100
+# Where things move, though, the weights are only as good as the image that they are judged against.
+_BRIEF, _MODERATE, _PATIENT, _MOST_STEPS = 3, 6, 10, 100
 _FTOL = 3e-3  # of the prior's value; on simulated bursts the PSNR is then within about 0.05 dB of the optimum's
 
 
@@ -81,7 +82,7 @@ def _steps(solver: Solver, request: Request, motion: Motion, *, automatic: bool,
     # what wild pixels pulled in.
     far_off = dark_ground or isinstance(request.start, np.ndarray) or isinstance(request.loss, L1)
     if automatic:
-        return (*[_PATIENT if far_off else _BRIEF] * (rounds - 1), _MOST_STEPS)
+        return (*[_PATIENT if far_off else _MODERATE if has_edges(motion) else _BRIEF] * (rounds - 1), _MOST_STEPS)
     total = solver.maxiter or solver.usual_steps * (3 if far_off else 1) + _BRIEF * (rounds - 1)
     rounds = min(rounds, total)
     early = max(round(total / (rounds + 1.5)), 1) if total > 2 * rounds + 4 else 1
