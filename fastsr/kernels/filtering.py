@@ -9,7 +9,7 @@ from fastsr.kernels.geometry import FIRST
 from fastsr.kernels.sampling import CENTRE, DIAGONAL, DOWN, RIGHT
 from fastsr.kernels.simd.compiling import helper, kernel
 from fastsr.kernels.simd.lanes import WIDE, WIDTH, Lanes
-from fastsr.kernels.simd.memory import load_wide, padded, prefetch, scratch, store, zeros_wide
+from fastsr.kernels.simd.memory import flat, load_wide, padded, prefetch, scratch, store, zeros_wide
 
 _WHOLE: Any = np.int64(-1)  # a ring that holds every row; like FIRST, it is no literal
 
@@ -94,7 +94,7 @@ def blur(start: int, stop: int, image: NDArray[Any], terms: Terms, first: int, s
     for index in range(start, stop):
         origin, row = index // out.shape[1] * height * width, first + index % out.shape[1] * step
         blur_row(
-            image,
+            flat(image),
             origin,
             width,
             _WHOLE,
@@ -104,9 +104,9 @@ def blur(start: int, stop: int, image: NDArray[Any], terms: Terms, first: int, s
             terms,
             line,
             places,
-            out,
+            flat(out),
             index * width,
-            image,
+            flat(image),
             origin + (row + reach // 2 + 1) * width,
             origin + (row + reach // 2 + 2) * width,
         )
@@ -174,7 +174,7 @@ def normal(
                 while next_blurred < min(next_weighted + 2, height):
                     at = (next_blurred & 3) * stride + WIDTH
                     blur_row(
-                        image,
+                        flat(image),
                         origin,
                         width,
                         _WHOLE,
@@ -186,7 +186,7 @@ def normal(
                         places,
                         blurred,
                         at,
-                        stencil,
+                        flat(stencil),
                         soon,
                         soon + size,
                     )
@@ -207,9 +207,9 @@ def normal(
                 backward,
                 line,
                 places,
-                out,
+                flat(out),
                 origin + row * width,
-                stencil,
+                flat(stencil),
                 soon + 2 * size + width,
                 soon + 3 * size + width,
             )

@@ -16,7 +16,7 @@ from fastsr.kernels.simd.indexing import MOST_PITCH
 from fastsr.kernels.simd.lanes import WIDTH, Lanes, convert, first_lane, floor, fractions, ramp
 from fastsr.kernels.simd.memory import load, padded, scratch, store, zeros
 
-Line = tuple[NDArray[np.int32], NDArray[np.uint8], NDArray[Any]]
+Line = tuple[NDArray[np.int32], NDArray[np.int32], NDArray[Any]]
 """The flat index of each sample's cell, the pitch of the lanes that start there, and the lines named below."""
 
 # Where a sample is in its cell, 1 if it counts, and the cell's row and column. A run keeps only its first cell.
@@ -29,7 +29,7 @@ _ROUNDING = 1e-5  # bounds the relative error of a position in float32, with a w
 @allocating
 def empty_line(width: int, dtype: Any) -> Line:
     """Return room to `place` a row of a view."""
-    return scratch(padded(width), np.int32), np.zeros(width, np.uint8), scratch(_LINES * padded(width), dtype)
+    return scratch(padded(width), np.int32), scratch(width, np.int32), scratch(_LINES * padded(width), dtype)
 
 
 @helper

@@ -33,6 +33,7 @@ Row = tuple[float, ...]
 SIDE = 5
 """The side of the neighbourhood."""
 
+_AREA = SIDE * SIDE
 _CLIP = 16.0  # tolerances; this keeps one wild pixel from condemning its neighbours
 _BESIDE = 0.1  # the share of its neighbours' steepness that excuses one sample, on a ridge or next to a star
 _POWER, _SQUARE, _BASE, _VARIANCE, _STEEPNESS, _CLIPPED, _SIGNED, _LINES = range(8)
@@ -119,7 +120,7 @@ def judge(
     noise, displaced = variance * given[TAILS], edges * given[SLACK] ** 2
     spike = square / (max(max(displaced * _BESIDE, steepness * given[SLACK] ** 2) + noise, energy) * given[SPIKE])
     rough = energy / ((variance * given[SCATTER] + displaced) * given[ENERGY])
-    shifted = bias * bias * (SIDE**2 / given[BIAS]) / (variance * given[CORRELATION] + displaced)
+    shifted = bias * bias * (_AREA / given[BIAS]) / (variance * given[CORRELATION] + displaced)
     trust = 1.0 / max(max(spike, rough), max(shifted, 1.0))
     trust *= trust
     if given[BIAS] < np.inf:
@@ -204,7 +205,7 @@ def weigh(
                         ring,
                         pooled + half + line * stride + column,
                         WIDTH,
-                        _sum(ring, line * stride + column, _LINES * stride) * (1 / SIDE**2),
+                        _sum(ring, line * stride + column, _LINES * stride) * (1 / _AREA),
                     )
             if row - half < first:
                 continue

@@ -101,6 +101,25 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.intp), emit
 
 
+@primitive
+def flat(typing: Any, array: Any) -> Any:
+    """Return a view with one axis, so that a long helper is compiled once for arrays of any shape. It owns nothing."""
+    kind = array.copy(ndim=1)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        source, view = (
+            context.make_array(array)(context, builder, values[0]),
+            context.make_array(kind)(context, builder),
+        )
+        size = source.itemsize
+        context.populate_array(
+            view, data=source.data, shape=[source.nitems], strides=[size], itemsize=size, meminfo=None
+        )
+        return view._getvalue()
+
+    return kind(array), emit
+
+
 @allocating
 def scratch(size: int, dtype: Any) -> Any:
     """Return zeros that start on a cache line, since lanes that straddle two take twice as long to move."""
