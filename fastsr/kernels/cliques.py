@@ -74,6 +74,26 @@ def influence(
 
 
 @helper
+def _differences(
+    image: NDArray[Any],
+    starts: tuple[int, int, int],
+    taps: tuple[float, float, float],
+    potential: tuple[float, float, float],
+    column: int,
+    count: int,
+    out: NDArray[Any],
+    at: int,
+) -> Lanes:
+    response = load(image, starts[0] + column, count) * taps[0] + load(image, starts[1] + column, count) * taps[1]
+    response += load(image, starts[2] + column, count) * taps[2]
+    weight, threshold, stiffness = potential
+    clipped = min(max(response, -threshold), threshold)
+    slope = clipped * weight + response * stiffness
+    store(out, at + column, count, slope)
+    return slope * response + clipped * weight * (response - clipped)
+
+
+@helper
 def _difference_row(
     image: NDArray[Any],
     origin: int,
@@ -85,17 +105,14 @@ def _difference_row(
     at: int,
 ) -> float:
     """Do as `_influence_row` for one Huber function on two or three taps, all of which stay in registers."""
-    weight, threshold, stiffness = bank.weights[index, 0], bank.thresholds[index, 0], bank.stiffness[index]
+    potential = bank.weights[index, 0], bank.thresholds[index, 0], bank.stiffness[index]
     first, last, energy = bank.ends[index], bank.ends[index + 1] - 1, zeros(image)
-    a, b, c = bank.taps[first], bank.taps[first + 1], bank.taps[last] * (last - first - 1)
-    left, middle, right = origin + places[first], origin + places[first + 1], origin + places[last]
-    for column in range(0, end, WIDTH):
-        count = min(end - column, WIDTH)
-        response = load(image, left + column, count) * a + load(image, middle + column, count) * b
-        response += load(image, right + column, count) * c
-        slope, value = _huber(response, weight, threshold)
-        energy += value + response * stiffness * response
-        store(out, at + column, count, slope + response * stiffness)
+    taps = bank.taps[first], bank.taps[first + 1], bank.taps[last] * (last - first - 1)
+    starts, whole = (origin + places[first], origin + places[first + 1], origin + places[last]), end - end % WIDTH
+    for column in range(0, whole, WIDTH):  # with a constant count, the loads need no branch
+        energy += _differences(image, starts, taps, potential, column, WIDTH, out, at)
+    if whole < end:
+        energy += _differences(image, starts, taps, potential, whole, end - whole, out, at)
     return float(total(energy))
 
 
@@ -113,7 +130,7 @@ def _influence_row(
     """Write the `influence` of one filter along a row of cliques, and return twice their energy."""
     end, energy = image.shape[2] - bank.sizes[index, 1] + 1, zeros_wide(image)
     taps = bank.ends[index + 1] - bank.ends[index]
-    if bank.group == 1 and bank.weights.shape[1] == 1 and not vector.size and 2 <= taps <= 3:
+    if bank.group == 1 and bank.weights.shape[1] == 1 and not vector.size and 2 <= taps <= 3 and end > 0:
         return _difference_row(image, origin, end, bank, index, places, out, at)
     for column in range(0, end, WIDE):
         slope, value = influence(image, vector, origin + column, end - column, bank, index, places)
@@ -149,21 +166,21 @@ def gradient(
         places[tap] = bank.offsets[tap, 0] * width + bank.offsets[tap, 1]
     for plane in range(planes):
         for row in range(start - depth + 1, stop):
-            origin, energy = (plane * height + row) * width, 0.0
+            origin, energy, latest = (plane * height + row) * width, 0.0, row % depth
             for index in range(filters):
-                at = (index * depth + row % depth) * stride + margin
+                at = (index * depth + latest) * stride + margin
                 if 0 <= row <= height - bank.sizes[index, 0]:
                     energy += _influence_row(image, vector, origin, bank, index, places, slopes, at)
                 else:
                     for column in range(0, width, WIDE):
                         store(slopes, at + column, WIDE, zeros_wide(image))
                 for tap in range(bank.ends[index], bank.ends[index + 1]):
-                    slot = row % depth - bank.offsets[tap, 0]
+                    slot = latest - bank.offsets[tap, 0]
                     sources[tap] = (index * depth + slot + depth * (slot < 0)) * stride + margin - bank.offsets[tap, 1]
             if row >= start:
                 energies[row] += energy
                 for column in range(0, width, WIDE):
                     value = load_wide(base, origin + column, width - column)
-                    for tap in range(len(sources)):
+                    for tap in range(np.uint64(len(sources))):
                         value += load_wide(slopes, sources[tap] + column, WIDE) * bank.taps[tap]
                     store(out, origin + column, width - column, value)

@@ -109,7 +109,7 @@ def _own_things(estimate: Estimate, scene: Array, moment: Moment, cells: Cells, 
     )
     if not wanted.any():
         return np.zeros_like(aliasing)
-    box = Box.around(wanted.any(axis=0), 3 * STEP)  # which holds the whole of each cell that counts
+    box = Box.around(wanted.max(axis=0), 3 * STEP)  # which holds the whole of each cell that counts
     box = Box.between(np.array(box.corner) // 2 * 2, box.stop)  # and keeps a mosaic
     batch = batch.cropped(box)
     found = residuals_of(estimate, scene, batch)
