@@ -12,6 +12,7 @@ from fastsr.core.devices import to_module
 from fastsr.core.grid import Box
 from fastsr.model.burst import Burst
 from fastsr.priors import Markov
+from fastsr.psf import Kernel, unsmeared
 from fastsr.solve.basis import Basis
 from fastsr.solve.consensus import judged
 from fastsr.solve.estimate import Estimate
@@ -30,6 +31,7 @@ from fastsr.solvers.minimize import Status, minimize
 AfterStep = Callable[[Callable[[], Estimate], list[float]], bool]
 """Sees a way to the estimate and the costs so far, and stops the run by returning True."""
 
+_SETTLING_SCALE = 2  # at 1, the image of a simulated wobbling burst is 0.1 to 0.2 dB worse
 _ROUGH, _ROUGHER = ConjugateGradient(maxiter=4), ConjugateGradient(maxiter=2)
 
 
@@ -75,12 +77,17 @@ def solve_region(
 
 
 def for_settling(burst: Burst, plan: Plan) -> tuple[Burst, Plan]:
-    """Return what a flow is settled on. Colour tells little more of it than grey does."""
-    if burst.channels == 1 or not isinstance(plan.prior, Markov):
+    """Return what a flow is settled on: grey frames, and for a coarse flow a grid of modest scale."""
+    camera, grid = plan.camera, plan.grid
+    if not isinstance(plan.prior, Markov) or isinstance(plan.start, np.ndarray):  # these are made for the output
         return burst, plan
-    camera = replace(plan.camera, noise=replace(plan.camera.noise, channels=None))
-    start = plan.start.mean(axis=0, keepdims=True) if isinstance(plan.start, np.ndarray) else plan.start
-    return burst.in_grey(), replace(plan, camera=camera, colours=np.eye(1), start=start)
+    if is_coarse(camera.motion) and not any(isinstance(unsmeared(psf), Kernel) for psf in camera.psfs):
+        rows, columns = np.minimum(grid.image_shape, np.multiply(grid.box.shape, _SETTLING_SCALE)).tolist()
+        plan = replace(plan, grid=replace(grid, image_shape=(rows, columns), oversampling=1))
+    if burst.channels == 1:
+        return burst, plan
+    camera = replace(camera, noise=replace(camera.noise, channels=None))
+    return burst.in_grey(), replace(plan, camera=camera, colours=np.eye(1))
 
 
 def settle_flow(plan: Plan, region: Region) -> Estimate:
