@@ -19,6 +19,7 @@ from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import Blocks
 from fastsr.model.noise import Noise
+from fastsr.model.operator import ImagingOperator
 from fastsr.preparation import prepare
 from fastsr.priors import Prior
 from fastsr.psf import PSFLike
@@ -26,6 +27,7 @@ from fastsr.registration.alignment import align
 from fastsr.registration.sensor import find_defects
 from fastsr.request import Request
 from fastsr.result import Result, assemble
+from fastsr.solve.plan import Plan
 from fastsr.solvers import Solver
 from fastsr.tiling.delivery import MEMORY, Callback, memory_for_views
 from fastsr.tiling.executors import Local
@@ -195,12 +197,16 @@ def super_resolve(
     keywords = dict(locals())
     with parallel.using(workers):
         burst, request, delivery = prepare(frames, scale, keywords)
-        call = delivery.executor.call  # here, or on a cluster
-        burst, request, measurement = _measured(burst, request, call)
-        plan = with_extent(burst, call(choose, burst, measurement, request), request.extent)
+        burst, plan = plan_for(burst, request, delivery.executor.call)  # here, or on a cluster
         delivery = delivery.with_room(burst, plan.grid.output, keywords)
         outcome = solve_tiles(burst, plan, delivery)
     return assemble(burst, plan, delivery, outcome)
+
+
+def plan_for(burst: Burst, request: Request, call: Callable[..., Any]) -> tuple[Burst, Plan]:
+    """Align, measure and choose. The burst comes back without its sensor's pattern."""
+    burst, request, measurement = _measured(burst, request, call)
+    return burst, with_extent(burst, call(choose, burst, measurement, request), request.extent)
 
 
 def _measured(burst: Burst, request: Request, call: Callable[..., Any]) -> tuple[Burst, Request, Measurement]:
@@ -278,3 +284,4 @@ def warm_up(dtype: DTypeLike = np.float32) -> None:
     """
     frames = np.random.default_rng(0).random((40, 40, 3)).cumsum(axis=0).cumsum(axis=1) % 9
     super_resolve([frames[shift : shift + 36, :36] for shift in range(3)], 2, motion="dense", dtype=dtype)
+    ImagingOperator((4, 4), 2, np.eye(3)[None], order="warp-first", dtype=dtype).normal() @ np.ones(64)

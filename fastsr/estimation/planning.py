@@ -5,19 +5,24 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastsr.core.arrays import Array
 from fastsr.estimation.measurement import Measurement
-from fastsr.estimation.settings import choose_settings
+from fastsr.estimation.scene import Statistics
+from fastsr.estimation.settings import Settings, choose_settings
 from fastsr.losses import L1, Robust, Squared
 from fastsr.model.burst import Burst
+from fastsr.model.camera import Camera
 from fastsr.model.motion import Motion
 from fastsr.priors import HuberBlend, Learned
-from fastsr.registration.flow_pairs import SMOOTH
 from fastsr.request import Request
-from fastsr.solve.flow_trust import has_edges
+from fastsr.solve.basis import decoupled
+from fastsr.solve.flow_trust import has_edges, is_coarse
 from fastsr.solve.plan import Decision, Plan
+from fastsr.solve.region import Patches
 from fastsr.solvers import ConjugateGradient, Solver
 
 _FLOW_ROUNDS = 2
+_UNALIASED = 0.57  # frame pixels: a Gaussian PSF of this sigma passes a fifth of the contrast at the Nyquist frequency
 # Steps of a round. The first weights are lenient, and each step under them imprints more of what they let through.
 # Where things move, though, the weights are only as good as the image that they are judged against.
 _BRIEF, _MODERATE, _PATIENT, _MOST_STEPS = 3, 6, 10, 100
@@ -26,7 +31,12 @@ _FTOL = 3e-3  # of the prior's value; on simulated bursts the PSNR is then withi
 
 def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
     """Decide all that is still open."""
-    settings, statistics = choose_settings(burst, measurement, request), measurement.statistics
+    settings = choose_settings(burst, measurement, request)
+    return planned(burst, settings, measurement.statistics, measurement.patches, request)
+
+
+def planned(burst: Burst, settings: Settings, statistics: Statistics, patches: Patches, request: Request) -> Plan:
+    """Return the plan that follows from some settings. `patches` are those that were surveyed."""
     camera, solver = settings.camera, settings.solver
     automatic = solver.maxiter is None and isinstance(solver, ConjugateGradient)
     estimated = isinstance(request.motion, str)
@@ -34,19 +44,19 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
     plan = Plan(
         grid=request.grid,
         camera=camera,
-        colours=statistics.colours,
+        colours=decoupled(statistics.colours, camera.noise.precisions(burst.channels)),
         detail=statistics.clean_detail(camera.sigma),
         prior=settings.prior,
         # One frame has no others to be outvoted by.
         loss=Squared() if len(camera.frames) == 1 and isinstance(request.loss, Robust) else request.loss,
         solver=solver,
-        steps=_steps(solver, request, automatic=automatic, dark_ground=statistics.dark_ground, motion=camera.motion),
+        steps=_steps(solver, request, camera.motion, automatic=automatic, dark_ground=statistics.dark_ground),
         ftol=_FTOL if automatic else 0.0,
         start=request.start,
-        flow_rounds=_flow_rounds(camera.motion) if estimated and not joint else 0,
+        flow_rounds=_flow_rounds(camera, request.grid.scale) if estimated and not joint else 0,
         joint=joint,
         blocks=request.blocks,
-        rehearsal=measurement.patches if automatic else None,
+        rehearsal=patches if automatic else None,
         motion_error=camera.noise.misalignment if request.marginalize is True else float(request.marginalize),
         # These priors aim at the best picture, and the others at the minimum of their formula.
         remove_rings=statistics.dark_ground and isinstance(settings.prior, HuberBlend | Learned),
@@ -56,15 +66,18 @@ def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
     return replace(plan, decisions=tuple(_decisions(plan, burst, request)))
 
 
-def _flow_rounds(motion: Motion) -> int:
-    """Return the rounds that settle a flow. Nodes that lie far apart have so many samples that one will do."""
-    return 0 if not motion.dense else 1 if motion.model == "dense" and motion.spacing > SMOOTH else _FLOW_ROUNDS
+def _flow_rounds(camera: Camera, scale: Array) -> int:
+    """Return the rounds that settle a flow. A coarse one has averaged the noise away, and errs only by aliasing."""
+    if not is_coarse(camera.motion):
+        return _FLOW_ROUNDS * camera.motion.dense
+    return int(min(psf.width(scale) for psf in set(camera.psfs)) < _UNALIASED)
 
 
-def _steps(solver: Solver, request: Request, *, automatic: bool, dark_ground: bool, motion: Motion) -> tuple[int, ...]:
+def _steps(solver: Solver, request: Request, motion: Motion, *, automatic: bool, dark_ground: bool) -> tuple[int, ...]:
     """Return the most steps of each round. Early rounds only prepare weights and motion, so the last has most."""
     # Where the scene changes shape, one more round lets the frames that agree with the reference prevail.
-    rounds = solver.rounds or request.loss.rounds + (motion.dense and isinstance(request.loss, Robust))
+    changing = motion.dense and not is_coarse(motion)
+    rounds = solver.rounds or request.loss.rounds + (changing and isinstance(request.loss, Robust))
     # An image that the user gave may be far off, as any start is from bright points. Under L1 each round has to undo
     # what wild pixels pulled in.
     far_off = dark_ground or isinstance(request.start, np.ndarray) or isinstance(request.loss, L1)

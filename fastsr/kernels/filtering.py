@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsr.kernels.geometry import FIRST
 from fastsr.kernels.sampling import CENTRE, DIAGONAL, DOWN, RIGHT
 from fastsr.kernels.simd.compiling import helper, kernel
 from fastsr.kernels.simd.lanes import WIDE, WIDTH, Lanes
-from fastsr.kernels.simd.memory import load_wide, padded, prefetch, scratch, store, zeros_wide
+from fastsr.kernels.simd.memory import flat, load_wide, padded, prefetch, scratch, store, zeros_wide
+
+_WHOLE: Any = np.int64(-1)  # a ring that holds every row; like FIRST, it is no literal
 
 
 class Terms(NamedTuple):
@@ -91,19 +94,19 @@ def blur(start: int, stop: int, image: NDArray[Any], terms: Terms, first: int, s
     for index in range(start, stop):
         origin, row = index // out.shape[1] * height * width, first + index % out.shape[1] * step
         blur_row(
-            image,
+            flat(image),
             origin,
             width,
-            -1,
+            _WHOLE,
             row,
             height,
             width,
             terms,
             line,
             places,
-            out,
+            flat(out),
             index * width,
-            image,
+            flat(image),
             origin + (row + reach // 2 + 1) * width,
             origin + (row + reach // 2 + 2) * width,
         )
@@ -171,10 +174,10 @@ def normal(
                 while next_blurred < min(next_weighted + 2, height):
                     at = (next_blurred & 3) * stride + WIDTH
                     blur_row(
-                        image,
+                        flat(image),
                         origin,
                         width,
-                        -1,
+                        _WHOLE,
                         next_blurred,
                         height,
                         width,
@@ -183,7 +186,7 @@ def normal(
                         places,
                         blurred,
                         at,
-                        stencil,
+                        flat(stencil),
                         soon,
                         soon + size,
                     )
@@ -195,7 +198,7 @@ def normal(
                 next_weighted += 1
             blur_row(
                 weighted,
-                0,
+                FIRST,
                 stride,
                 ring - 1,
                 row,
@@ -204,9 +207,9 @@ def normal(
                 backward,
                 line,
                 places,
-                out,
+                flat(out),
                 origin + row * width,
-                stencil,
+                flat(stencil),
                 soon + 2 * size + width,
                 soon + 3 * size + width,
             )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastsr.core.arrays import Array, require_memory
-from fastsr.core.devices import on_device, to_module
+from fastsr.core.devices import memory_of, on_device, to_module
 from fastsr.core.grid import Grid
 from fastsr.model.burst import Burst
 from fastsr.tiling.cluster import Cluster
@@ -67,6 +67,8 @@ class Delivery:
     tile: int | None
     callback: Callback | None
     progress: Callback | None
+    like_tiles: bool = True
+    """Whether an image in one piece takes the steps that tiles would, which costs a rehearsal."""
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Delivery":
@@ -132,8 +134,9 @@ def _asks_to_stop(callback: Callback | None, state: State) -> bool:
 
 
 def _empty(shape: tuple[int, ...], burst: Burst, what: str, advice: str = "an roi") -> Array:
-    require_memory(np.prod(shape, dtype=float) * burst.dtype.itemsize, what, f"Use a smaller scale, or {advice}.")
-    array: Array = (burst.module if burst.stack.on_device else np).empty(shape, burst.dtype)
+    module, size = burst.module if burst.stack.on_device else np, np.prod(shape, dtype=float) * burst.dtype.itemsize
+    require_memory(size, what, f"Use a smaller scale, or {advice}.", memory_of(module))
+    array: Array = module.empty(shape, burst.dtype)
     return array
 
 
