@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsr.core.arrays import Array
-from fastsr.model.sharpening import Sharpening
 from fastsr.priors import HuberBlend
 from fastsr.priors.base import Scene
 from fastsr.psf import PSF, Defocused, Gaussian
@@ -21,7 +20,6 @@ from fastsr.psf import PSF, Defocused, Gaussian
 _SHARP = 0.2  # frame pixels: sigmas below this differ little in what they do
 _IN_FOCUS = 0.3  # frame pixels: the sigma that is left without any defocus, which is about that of a bare pixel
 _LEAST_DISC = 0.7  # frame pixels of radius, below which a Gaussian does the same within the band that frames show
-_LEAST_SHARPENING = 0.3  # less is within the error of its estimate
 _CAUTION = 0.25  # standard deviations of the members
 _LIMP = -7.0  # the `Choice.stiffness` that stands for none
 
@@ -57,10 +55,6 @@ class Choice(NamedTuple):
         if (radius := 2 * disc**0.5) < _LEAST_DISC:
             return Gaussian(round(self.sigma, 3))
         return Defocused(Gaussian(round((self.sigma**2 - disc) ** 0.5, 3)), round(radius, 3))
-
-    def unsharp_mask(self) -> Sharpening | None:
-        """Return the camera's sharpening, if it matters."""
-        return Sharpening(round(self.sharpening, 2)) if self.sharpening >= _LEAST_SHARPENING else None
 
     def prior(self, scene: Scene) -> HuberBlend:
         """Return the default prior for a scene whose blur is that of the PSF in use."""

@@ -20,8 +20,9 @@ from fastsr.model.burst import Burst
 from fastsr.model.camera import EVERYWHERE, Camera
 from fastsr.model.lighting import Lighting
 from fastsr.model.noise import Noise
+from fastsr.model.sharpening import Sharpening
 from fastsr.priors.base import Scene
-from fastsr.psf import Gaussian, with_fill
+from fastsr.psf import Gaussian, unsmeared, with_fill
 from fastsr.registration.alignment import Alignment
 from fastsr.request import FINE_ENOUGH, Request
 from fastsr.solve.flow_trust import hidden_error, shared_error
@@ -32,6 +33,11 @@ USUAL_SIGMA = 0.38
 
 _FAINT_SHADING = 0.3  # of the noise
 _PATTERNED = 0.25  # the correlation of residuals at the same pixel of the sensor, from which there is a pattern
+# The logarithm of a band's mean power over its usual one, beyond which the scene is a few waves. Those tell nothing of
+# the blur, which is then taken to be that of a bare pixel.
+_PERIODIC, _SHARPEST = 4.5, 0.29
+_LEAST_SHARPENING = 0.3  # less is within the error of its estimate
+_STRONG = 0.6  # the amount beyond which a cautious estimate leaves enough for a second one
 _TRAVEL = 0.7  # frame pixels RMS that frames must move for a pattern to be told from the scene
 
 
@@ -66,18 +72,18 @@ class Measurement:
 def measure(burst: Burst, alignment: Alignment, request: Request) -> Measurement:
     """Refine the motion and the lighting against a reconstruction of a few patches, and measure what is left."""
     found, statistics = surveyed(burst, alignment, request)
-    camera, region, grid = found.estimate.camera, found.estimate.region, request.grid
-    features, scene = features_of(found, statistics), scene_of(found, statistics)
-    choice = _choice(features, found, None if request.psfs is None else scene.blur)
+    features = features_of(found, statistics)
+    choice = _choice(features, found, request)
     # Only cameras that develop pictures for the eye sharpen them.
     developed = burst.mosaic is None and not statistics.dark_ground
-    if request.psfs is None and developed and (sharpening := choice.unsharp_mask()):
-        camera = replace(camera, sharpening=sharpening)
-        region = Region(burst, grid, region.patches, camera, request.memory)
-        found = survey(region, camera, statistics, request, keep_model=True)
+    if request.psfs is None and developed and (amount := choice.sharpening) >= _LEAST_SHARPENING:
+        found, choice = _unsharpened(found, amount, statistics, request)
+        if amount > _STRONG and choice.sharpening:
+            found, choice = _unsharpened(found, amount + choice.sharpening * (1 + amount), statistics, request)
 
+    region, grid = found.estimate.region, request.grid
     estimate, small = found.estimate, probe_patches(grid, alignment.thumbnail, region.patches)
-    camera, several = estimate.camera, len(camera.frames) > 1
+    camera, several = estimate.camera, len(estimate.camera.frames) > 1
     image = cut_out(estimate.image(), region, small, margin_for(camera.psfs, grid))
     return Measurement(
         camera=replace(camera, moment=camera.moment or lingering_things(burst, camera)) if several else camera,
@@ -86,7 +92,7 @@ def measure(burst: Burst, alignment: Alignment, request: Request) -> Measurement
         patches=region.patches,
         model_error=found.model_error,
         choice=choice,
-        scene=scene,
+        scene=scene_of(found, statistics),
         patterned=features["residual of the sensor"] > _PATTERNED and _travel(camera, burst) > _TRAVEL,
         probe=Probe(small, image) if several else None,
     )
@@ -114,14 +120,29 @@ def surveyed(burst: Burst, alignment: Alignment, request: Request) -> tuple[Surv
     return found, statistics
 
 
-def _choice(features: dict[str, float], found: Survey, told: float | None) -> Choice:
+def _unsharpened(found: Survey, amount: float, statistics: Statistics, request: Request) -> tuple[Survey, Choice]:
+    """Survey the same patches with some sharpening undone, and choose again."""
+    region, camera = (
+        found.estimate.region,
+        replace(found.estimate.camera, sharpening=Sharpening(round(min(amount, 4), 2))),
+    )
+    region = Region(region.burst, region.grid, region.patches, camera, request.memory)
+    found = survey(region, camera, statistics, request, keep_model=True)
+    return found, _choice(features_of(found, statistics), found, request)
+
+
+def _choice(features: dict[str, float], found: Survey, request: Request) -> Choice:
     """Return the fitted model's choice, within what holds for reasons that its simulated bursts do not teach."""
-    choice, camera = choice_for(features, told), found.estimate.camera
+    camera = found.estimate.camera
+    told = None if request.psfs is None else unsmeared(camera.psfs[camera.frames[0]]).width(request.grid.scale)
+    choice = choice_for(features, told)
     choice = choice._replace(strength=choice.strength + shared_error(camera.motion, len(camera.frames)))
+    if max(value for name, value in features.items() if name.startswith("peaks")) > _PERIODIC:
+        choice = choice._replace(width=min(choice.width, width_of(_SHARPEST)), sharpening=0.0)
     if told is None and choice.sigma > USUAL_SIGMA:
         choice = choice._replace(width=min(choice.width, width_of(max(widest_sigma(found), USUAL_SIGMA))))
     # Near a scale of one the image is close to the scene as it is, so a wrong width would be most of its error.
-    return choice.spared(USUAL_SIGMA) if found.estimate.region.grid.output.scale.max() < FINE_ENOUGH else choice
+    return choice.spared(USUAL_SIGMA) if request.grid.output.scale.max() < FINE_ENOUGH else choice
 
 
 def scene_of(found: Survey, statistics: Statistics) -> Scene:

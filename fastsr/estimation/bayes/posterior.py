@@ -47,14 +47,18 @@ class Filter:
             window += tap**power * responses
 
 
-def frame_noise(estimate: Estimate, loss: Loss, draw: int) -> list[Array]:
-    """Return, for each fold, the sums that frames of pure noise would give. Their covariance is its stencil."""
+def frame_noise(estimate: Estimate, loss: Loss, draw: int, *, growing: bool = False) -> list[Array]:
+    """Return, for each fold, the sums that frames of pure noise would give. Their covariance is its stencil.
+
+    The weights take no account of photon noise. If the noise is `growing`, it follows the brightness all the same.
+    """
     sums = [np.zeros_like(estimate.variable) for _ in estimate.groups]
     for group, batch, sampler, weights, _ in weigh(estimate, loss):
         noise = np.empty_like(batch.views.values)
         for view, frame, origin in zip(noise, batch.frames, batch.origins, strict=True):
             view[:] = normals((_FRAMES, draw, frame), origin, view.shape)
         noise /= np.sqrt(estimate.camera.noise.precisions(estimate.burst.channels))[:, None, None]
+        noise *= np.sqrt(estimate.camera.noise.growth(batch.views.values)) if growing else 1
         sampler.fold(noise, sums[group], None, np.sqrt(weights), estimate.camera.lighting.table[batch.frames] * (1, 0))
     return sums
 

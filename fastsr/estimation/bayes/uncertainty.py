@@ -59,7 +59,7 @@ class Uncertainty:
         return posterior, mean
 
     def _deviation(self, draw: int) -> Array:
-        noise = frame_noise(self.estimate, self.plan.loss, draw)
+        noise = frame_noise(self.estimate, self.plan.loss, draw, growing=True)
         return self.posterior.deviation(noise, draw) * self.estimate.camera.sigma
 
     def _delivered(self, variable: Array) -> Array:

@@ -37,7 +37,7 @@ def features_of(survey: Survey, statistics: Statistics) -> dict[str, float]:
         "detail": statistics.clean_detail(camera.sigma),
         "model error": 0.3 + survey.model_error.size / camera.sigma,
         "displacement": 0.01 + survey.model_error.displacement,
-        "smear": 0.1 + smears.mean(),
+        "smear": 0.1 + np.quantile(smears, 0.4, method="lower"),
         "smear of the spectrum": 0.1 + smears[np.isin(camera.frames, estimate.groups[largest].frames)].mean(),
     }
     kinds = {

@@ -36,7 +36,7 @@ def _numbered(name: str, values: Array) -> dict[str, float]:
 
 def _slopes(boxes: Array, scale: Array) -> Array:
     """Return the (2, box, row, col) change over a frame pixel."""
-    return np.stack(np.gradient(boxes, *(1 / scale).tolist(), axis=(1, 2)))
+    return np.stack([np.gradient(boxes, 1 / float(each), axis=axis) for axis, each in enumerate(scale, 1)])
 
 
 def _profile(slopes: Array, directions: Array, scores: Array, share: float, scale: Array) -> Array:
