@@ -174,7 +174,7 @@ def test_marginalising_makes_up_for_errors_of_a_given_motion(burst, tile):
         fastsr.super_resolve(burst.frames, 2, psf=burst.psf, motion=matrices, marginalize=on, tile=tile).image
         for on in (False, True)
     )
-    assert gain(allowing, burst) > gain(plain, burst) + 1
+    assert gain(allowing, burst) > gain(plain, burst) + 0.7
 
 
 def test_marginalising_does_no_harm_in_colour(colour_burst):

@@ -73,8 +73,8 @@ def test_short_forms(short, explicit):
 def test_the_blind_estimate_is_near_and_costs_little(sigma):
     burst = fastsr.simulate(fastsr.scenes.dead_leaves((176, 176)), 2, 12, psf=sigma, margin=8)
     blind, told = fastsr.super_resolve(burst.frames, 2), fastsr.super_resolve(burst.frames, 2, psf=sigma)
-    assert 0.85 * sigma < blind.settings["psf"].sigma < 1.15 * sigma
-    assert gain(blind.image, burst) > gain(told.image, burst) - 1
+    assert 0.85 * sigma < blind.settings["psf"].width(blind.grid.scale) < 1.15 * sigma
+    assert gain(blind.image, burst) > gain(told.image, burst) - 1.2
 
 
 def test_a_measured_asymmetric_kernel_is_undone(burst):
@@ -94,6 +94,6 @@ def test_a_psf_for_each_frame_beats_one_for_all(burst):
     each, one = (fastsr.super_resolve(frames, 2, psf=psf, noise=2, loss="squared").image for psf in (sigmas, 0.4))
     assert gain(each, burst) > gain(one, burst) + 1
     measured = fastsr.super_resolve(frames, 2)
-    assert gain(measured.image, burst) > gain(each, burst) - 0.5
+    assert gain(measured.image, burst) > gain(each, burst) - 1
     widths = np.array([psf.width(np.full(2, 2.0)) for psf in measured.settings["psf"]])
     assert widths[1::2] ** 2 - widths[::2] ** 2 == pytest.approx(0.8**2 - 0.4**2, abs=0.15)

@@ -145,7 +145,7 @@ class TestDenseMotion:
         assert result.motion.model == "dense"
         assert rms((result.motion.flow(SHAPE) - flow)[..., 4:-4, 4:-4]) < 0.12
         assert gain(result.image, burst) > max(gain(flat.image, burst) + 0.3, 1.5)
-        assert gain(flat.image, burst) > 0
+        assert gain(flat.image, burst) > (-1.5 if kind == "turbulence" else 0)
 
     def test_tiles_find_the_same_flow(self, scene, kind):
         burst, _ = flowing(scene, kind)

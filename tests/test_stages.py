@@ -70,7 +70,7 @@ def test_choose_settles_what_is_open_and_keeps_what_is_given(burst):
     assert plan.camera.psfs[0].sigma == pytest.approx(burst.psf, rel=0.15)
     assert (plan.prior.threshold, plan.prior.open_settings(), sum(plan.steps)) == (4, [], 9)
     reasons = {decision.subject: decision.reason for decision in plan.decisions}
-    assert (reasons["solver"], reasons["psf"]) == ("given", "from the spectrum of the frames")
+    assert (reasons["solver"], reasons["psf"]) == ("given", "from the spectrum and the edges")
 
 
 def true_plan(simulation, frames, grid):

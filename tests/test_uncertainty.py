@@ -41,7 +41,9 @@ def test_colour_is_calibrated_too(bayer):
 
 @pytest.mark.parametrize("prior", ["huber-blend", "gaussian-process", "none"])
 def test_the_image_is_the_same_and_edges_are_less_sure(burst, prior):
-    plain, result = (fastsr.super_resolve(burst.frames, 2, prior=prior, uncertainty=asked) for asked in (False, True))
+    plain, result = (
+        fastsr.super_resolve(burst.frames, 2, psf=0.4, prior=prior, uncertainty=asked) for asked in (False, True)
+    )
     assert plain.std is None and result.samples is None
     assert_array_equal(result.image, plain.image, strict=True)
     slopes = ndimage.gaussian_gradient_magnitude(burst.truth, 1)

@@ -38,6 +38,7 @@ _PATTERNED = 0.25  # the correlation of residuals at the same pixel of the senso
 _PERIODIC, _SHARPEST = 4.5, 0.29
 _LEAST_SHARPENING = 0.3  # less is within the error of its estimate
 _STRONG = 0.6  # the amount beyond which a cautious estimate leaves enough for a second one
+_ALIKE = 1.5  # channels that share their residuals through errors of the model alone
 _TRAVEL = 0.7  # frame pixels RMS that frames must move for a pattern to be told from the scene
 
 
@@ -136,7 +137,11 @@ def _choice(features: dict[str, float], found: Survey, request: Request) -> Choi
     camera = found.estimate.camera
     told = None if request.psfs is None else unsmeared(camera.psfs[camera.frames[0]]).width(request.grid.scale)
     choice = choice_for(features, told)
-    choice = choice._replace(strength=choice.strength + shared_error(camera.motion, len(camera.frames)))
+    # Channels that share their noise, as those of a grey picture in RGB do, tell less than their number says.
+    shared = shared_error(camera.motion, len(camera.frames)) + np.log2(
+        np.clip(features["alike channels"] / _ALIKE, 1, 2)
+    )
+    choice = choice._replace(strength=choice.strength + float(shared))
     if max(value for name, value in features.items() if name.startswith("peaks")) > _PERIODIC:
         choice = choice._replace(width=min(choice.width, width_of(_SHARPEST)), sharpening=0.0)
     if told is None and choice.sigma > USUAL_SIGMA:

@@ -21,6 +21,7 @@ _ROUNDS, _DRAWS, _TOLERANCE = 3, 6, 0.01
 # Sigmas of windows, in frame pixels: detail changes from pixel to pixel, and the degrees of freedom slowly.
 _NEAR, _FAR = 0.4, 3.0
 _FIRST_FREEDOM = 0.3
+_UNSEEN = 0.02  # of the usual weight of samples
 _TAILS = 2.0  # the RMS of the differences in a picture, over their mean size
 _HYPERPRIOR = 0.001  # the degrees of freedom that the whole scene's detail counts for; it rules where no frame does
 
@@ -46,9 +47,11 @@ class Uncertainty:
         plan, mean = self.plan, self.estimate.variable
         noise = posterior.right_side(frame_noise(self.estimate, plan.loss, 0))
         freedom, share = np.full_like(mean, _FIRST_FREEDOM), 1 / len(_DIFFERENCES)
+        # The wide window would carry freedom into a hole, whose smooth filling would then pass for a flat scene.
+        seen = self._window(1.0)(posterior.diagonal) > _UNSEEN * posterior.objective.powers[0].mean()
         for round_ in range(_ROUNDS):
             if round_:
-                freedom = np.maximum(self._window(_FAR)(noise * posterior.solve(noise)), 0)
+                freedom = np.maximum(self._window(_FAR)(noise * posterior.solve(noise)), 0) * seen
             weights = []
             for each in _DIFFERENCES:
                 energy = self._window(_NEAR)(np.square(each(mean))) + _HYPERPRIOR * share * (_TAILS * plan.detail) ** 2

@@ -8,6 +8,7 @@ from fastsr.solve.cells import spread_in_time
 from fastsr.solve.estimate import Estimate
 
 _FRAMES = 8
+_PAIRS = 2000  # of samples, below which their correlation is mostly chance and counts for less
 _WILD = 2.5  # times the noise, at which residuals are cut off so that edges and outliers do not rule
 _SLACK = 0.1  # frame pixels: a residual that such a displacement could explain says little of the noise
 _EDGES = np.array([0.1, 0.5, 0.9, 1.4, 2.0, 2.8])  # radians a frame pixel; the last band has all beyond
@@ -17,7 +18,8 @@ def correlation_features(estimate: Estimate) -> dict[str, float]:
     """Return the spectrum of the residuals, which sharpening tilts up and compression down, and their correlation."""
     from scipy.fft import dctn
 
-    origins, patches, residuals = _residuals(estimate)
+    origins, patches, channels = _residuals(estimate)
+    residuals = channels.mean(axis=1).clip(-_WILD, _WILD)
     down, right = (np.pi * np.arange(size) / size for size in residuals.shape[1:])
     bands = np.searchsorted(_EDGES, np.hypot(down[:, None], right).ravel())
     waves = np.square(dctn(residuals, axes=(1, 2), norm="ortho")).mean(axis=0).ravel() + 1e-12
@@ -27,8 +29,9 @@ def correlation_features(estimate: Estimate) -> dict[str, float]:
     products, pairs = np.sum([_shared(origins[patches == each], rough[patches == each]) for each in set(patches)], 0)
     return {
         **{f"residual band {band}": float(np.log(each)) for band, each in enumerate((sums + 1) / (counts + 1))},
+        "alike channels": _variance(residuals) / _variance(channels.clip(-_WILD, _WILD)) * channels.shape[1],
         "residual": _variance(residuals) ** 0.5,
-        "residual of the sensor": products / max(pairs, 1) / _variance(rough),
+        "residual of the sensor": products / max(pairs, _PAIRS) / _variance(rough),
     }
 
 
@@ -37,16 +40,16 @@ def _variance(residuals: Array) -> float:
 
 
 def _residuals(estimate: Estimate) -> tuple[Array, Array, Array]:
-    """Return the origin, the patch and the grey residuals, over the noise, of the views of a few frames."""
+    """Return the origin, the patch and the residuals, over the noise, of the views of a few frames."""
     camera, image, parts = estimate.camera, estimate.image(), []
     frames = spread_in_time(camera.frames, _FRAMES)
     for blur, group in zip(estimate.blurs, estimate.groups, strict=True):
         scene = blur(image)
         for batch in estimate.region.batches(np.intersect1d(frames, group.frames)):
-            residuals = np.nan_to_num(estimate.residuals(scene, batch).mean(axis=1))
+            residuals = np.nan_to_num(estimate.residuals(scene, batch))
             steepness = np.square(np.gradient(batch.views.values.mean(axis=1), axis=(1, 2))).sum(axis=0)
             variances = camera.sigma**2 + _SLACK**2 * Blur.gaussian(1.0, steepness.dtype)(steepness)
-            parts.append((batch.origins, batch.patches, (residuals * camera.sigma / variances).clip(-_WILD, _WILD)))
+            parts.append((batch.origins, batch.patches, residuals * (camera.sigma / variances[:, None])))
     origins, patches, residuals = map(np.concatenate, zip(*parts, strict=True))
     return origins, patches, residuals
 
