@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from fastsr.core.arrays import Array, finite
 from fastsr.model.blur import Blur
-from fastsr.model.sharpening import Sharpening
+from fastsr.model.sharpening import MOST_SHARPENING, Sharpening
 
 __all__ = ["PSF", "Defocused", "Gaussian", "Kernel", "Sharpened", "Smeared"]
 
@@ -223,7 +223,7 @@ class Sharpened(PSF):
     radius: float = 1.0
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.psf, PSF) and 0 <= self.amount <= 4 and 0.3 <= self.radius <= 4):
+        if not (isinstance(self.psf, PSF) and 0 <= self.amount <= MOST_SHARPENING and 0.3 <= self.radius <= 4):
             raise ValueError("a sharpened PSF needs a PSF, an amount from 0 to 4, and a radius from 0.3 to 4")
 
     @property

@@ -8,37 +8,27 @@ from fastsr.core.arrays import Array
 from fastsr.core.grid import corners, transform
 from fastsr.estimation.brackets import bracket_lighting
 from fastsr.estimation.changes import lingering_things
+from fastsr.estimation.choosing import USUAL_SIGMA, chosen
 from fastsr.estimation.features import features_of
-from fastsr.estimation.fitted import Choice, choice_for, width_of
+from fastsr.estimation.fitted import Choice
 from fastsr.estimation.noise import ModelError
 from fastsr.estimation.patches import cut_out, probe_patches, survey_patches
 from fastsr.estimation.scene import Statistics, ceiling, colours, inspect, scene_for_priors
 from fastsr.estimation.survey import Survey, survey
 from fastsr.estimation.warping import with_flow
-from fastsr.estimation.widest import widest_sigma
 from fastsr.model.burst import Burst
 from fastsr.model.camera import EVERYWHERE, Camera
 from fastsr.model.lighting import Lighting
 from fastsr.model.noise import Noise
-from fastsr.model.sharpening import Sharpening
 from fastsr.priors.base import Scene
-from fastsr.psf import Gaussian, unsmeared, with_fill
+from fastsr.psf import Gaussian, with_fill
 from fastsr.registration.alignment import Alignment
-from fastsr.request import FINE_ENOUGH, Request
-from fastsr.solve.flow_trust import hidden_error, shared_error
+from fastsr.request import Request
+from fastsr.solve.flow_trust import hidden_error
 from fastsr.solve.region import Patches, Region, margin_for
-
-USUAL_SIGMA = 0.38
-"""That of a sharp camera, in frame pixels. Patches are surveyed under it, unless a PSF is given."""
 
 _FAINT_SHADING = 0.3  # of the noise
 _PATTERNED = 0.25  # the correlation of residuals at the same pixel of the sensor, from which there is a pattern
-# The logarithm of a band's mean power over its usual one, beyond which the scene is a few waves. Those tell nothing of
-# the blur, which is then taken to be that of a bare pixel.
-_PERIODIC, _SHARPEST = 4.5, 0.29
-_LEAST_SHARPENING = 0.3  # less is within the error of its estimate
-_STRONG = 0.6  # the amount beyond which a cautious estimate leaves enough for a second one
-_ALIKE = 1.5  # channels that share their residuals through errors of the model alone
 _TRAVEL = 0.7  # frame pixels RMS that frames must move for a pattern to be told from the scene
 
 
@@ -74,14 +64,7 @@ def measure(burst: Burst, alignment: Alignment, request: Request) -> Measurement
     """Refine the motion and the lighting against a reconstruction of a few patches, and measure what is left."""
     found, statistics = surveyed(burst, alignment, request)
     features = features_of(found, statistics)
-    choice = _choice(features, found, request)
-    # Only cameras that develop pictures for the eye sharpen them.
-    developed = burst.mosaic is None and not statistics.dark_ground
-    if request.psfs is None and developed and (amount := choice.sharpening) >= _LEAST_SHARPENING:
-        found, choice = _unsharpened(found, amount, statistics, request)
-        if amount > _STRONG and choice.sharpening:
-            found, choice = _unsharpened(found, amount + choice.sharpening * (1 + amount), statistics, request)
-
+    found, choice = chosen(found, features, statistics, request)
     region, grid = found.estimate.region, request.grid
     estimate, small = found.estimate, probe_patches(grid, alignment.thumbnail, region.patches)
     camera, several = estimate.camera, len(estimate.camera.frames) > 1
@@ -119,35 +102,6 @@ def surveyed(burst: Burst, alignment: Alignment, request: Request) -> tuple[Surv
     if flowing := with_flow(burst, alignment, found.estimate.camera, found.warping, memory):
         found = survey(Region(burst, grid, patches, flowing, memory), flowing, statistics, request)
     return found, statistics
-
-
-def _unsharpened(found: Survey, amount: float, statistics: Statistics, request: Request) -> tuple[Survey, Choice]:
-    """Survey the same patches with some sharpening undone, and choose again."""
-    region, camera = (
-        found.estimate.region,
-        replace(found.estimate.camera, sharpening=Sharpening(round(min(amount, 4), 2))),
-    )
-    region = Region(region.burst, region.grid, region.patches, camera, request.memory)
-    found = survey(region, camera, statistics, request, keep_model=True)
-    return found, _choice(features_of(found, statistics), found, request)
-
-
-def _choice(features: dict[str, float], found: Survey, request: Request) -> Choice:
-    """Return the fitted model's choice, within what holds for reasons that its simulated bursts do not teach."""
-    camera = found.estimate.camera
-    told = None if request.psfs is None else unsmeared(camera.psfs[camera.frames[0]]).width(request.grid.scale)
-    choice = choice_for(features, told)
-    # Channels that share their noise, as those of a grey picture in RGB do, tell less than their number says.
-    shared = shared_error(camera.motion, len(camera.frames)) + np.log2(
-        np.clip(features["alike channels"] / _ALIKE, 1, 2)
-    )
-    choice = choice._replace(strength=choice.strength + float(shared))
-    if max(value for name, value in features.items() if name.startswith("peaks")) > _PERIODIC:
-        choice = choice._replace(width=min(choice.width, width_of(_SHARPEST)), sharpening=0.0)
-    if told is None and choice.sigma > USUAL_SIGMA:
-        choice = choice._replace(width=min(choice.width, width_of(max(widest_sigma(found), USUAL_SIGMA))))
-    # Near a scale of one the image is close to the scene as it is, so a wrong width would be most of its error.
-    return choice.spared(USUAL_SIGMA) if request.grid.output.scale.max() < FINE_ENOUGH else choice
 
 
 def scene_of(found: Survey, statistics: Statistics) -> Scene:

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsr.core.arrays import Array
-from fastsr.model.blur import FREQUENCIES, Blur, gaussian_taps
+from fastsr.model.blur import Blur, gaussian_taps
 from fastsr.model.vectors import combine
+
+MOST_SHARPENING = 4.0
 
 _REACH = 6  # radii, within which the inverse has all but a thousandth of its weight for the usual amounts
 _TOLERANCE = 3e-3
@@ -29,11 +31,6 @@ class Sharpening(NamedTuple):
         places = np.arange(len(taps)) - len(taps) // 2
         down, right = (np.cos(np.multiply.outer(waves, places)) @ taps for waves in (rows, columns))
         return np.asarray(1 + self.amount * (1 - down * right))
-
-    @property
-    def noise_gain(self) -> float:
-        """What undoing it multiplies the standard deviation of white noise by."""
-        return float(np.sqrt(np.mean(self.transfer(FREQUENCIES[:, None], FREQUENCIES) ** -2)))
 
     def undone(self, values: Array, weights: Array | None, ceiling: float) -> Array:
         """Return (view, channel, row, col) values as they were before. Masked and clipped ones stay as they are."""

@@ -1,0 +1,66 @@
+"""From a survey to the PSF and the prior: the fitted model's choice, and what limits it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastsr.estimation.features import features_of
+from fastsr.estimation.fitted import Choice, choice_for, width_of
+from fastsr.estimation.scene import Statistics
+from fastsr.estimation.survey import Survey, survey
+from fastsr.estimation.widest import widest_sigma
+from fastsr.model.sharpening import MOST_SHARPENING, Sharpening
+from fastsr.psf import unsmeared
+from fastsr.request import FINE_ENOUGH, Request
+from fastsr.solve.flow_trust import has_edges, shared_error
+from fastsr.solve.region import Region
+
+USUAL_SIGMA = 0.38
+"""That of a sharp camera, in frame pixels. Patches are surveyed under it, unless a PSF is given."""
+
+# The logarithm of a band's mean power over its usual one, beyond which the scene is a few waves. Those tell nothing of
+# the blur, which is then taken to be that of a bare pixel.
+_PERIODIC, _SHARPEST = 4.5, 0.29
+_LEAST_SHARPENING = 0.3  # less is within the error of its estimate
+_STRONG = 0.6  # the amount beyond which a cautious estimate leaves enough for a second one
+_ALIKE = 1.5  # channels that share their residuals through errors of the model alone
+_HARMLESS = 0.45  # frame pixels: a sigma under which even a sharp camera's image gains on interpolation
+
+
+def chosen(
+    found: Survey, features: dict[str, float], statistics: Statistics, request: Request
+) -> tuple[Survey, Choice]:
+    """Return the choice for a survey with some features, and that survey again if the camera turns out to sharpen."""
+    choice = _choice(features, found, request)
+    # Only cameras that develop pictures for the eye sharpen them.
+    developed = found.estimate.burst.mosaic is None and not statistics.dark_ground
+    if request.psfs is None and developed and (amount := choice.sharpening) >= _LEAST_SHARPENING:
+        found, choice = _unsharpened(found, amount, statistics, request)
+        if amount > _STRONG and choice.sharpening:
+            found, choice = _unsharpened(found, amount + choice.sharpening * (1 + amount), statistics, request)
+    return found, choice
+
+
+def _unsharpened(found: Survey, amount: float, statistics: Statistics, request: Request) -> tuple[Survey, Choice]:
+    """Survey the same patches with some sharpening undone, and choose again."""
+    region, sharpening = found.estimate.region, Sharpening(round(min(amount, MOST_SHARPENING), 2))
+    camera = replace(found.estimate.camera, sharpening=sharpening)
+    region = Region(region.burst, region.grid, region.patches, camera, request.memory)
+    found = survey(region, camera, statistics, request, keep_model=True)
+    return found, _choice(features_of(found, statistics), found, request)
+
+
+def _choice(features: dict[str, float], found: Survey, request: Request) -> Choice:
+    """Return the fitted model's choice, within what holds for reasons that its simulated bursts do not teach."""
+    camera = found.estimate.camera
+    told = None if request.psfs is None else unsmeared(camera.psfs[camera.frames[0]]).width(request.grid.scale)
+    choice = choice_for(features, told)
+    # Channels that share their noise, as those of a grey picture in RGB do, tell less than their number says.
+    alike = 0.0 if has_edges(camera.motion) else float(np.log2(np.clip(features["alike channels"] / _ALIKE, 1, 2)))
+    choice = choice._replace(strength=choice.strength + alike + shared_error(camera.motion, len(camera.frames)))
+    if max(value for name, value in features.items() if name.startswith("peaks")) > _PERIODIC:
+        choice = choice._replace(width=min(choice.width, width_of(_SHARPEST)), sharpening=0.0)
+    if told is None and choice.sigma > _HARMLESS:
+        choice = choice._replace(width=min(choice.width, width_of(max(widest_sigma(found), _HARMLESS))))
+    # Near a scale of one the image is close to the scene as it is, so a wrong width would be most of its error.
+    return choice.spared(USUAL_SIGMA) if request.grid.output.scale.max() < FINE_ENOUGH else choice
