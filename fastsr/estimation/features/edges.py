@@ -6,7 +6,7 @@ from fastsr.core.arrays import Array
 from fastsr.model.blur import Blur
 
 _SIGMAS = 0.0, 0.7, 1.5  # frame pixels of smoothing at which slopes are compared
-_QUANTILES = 0.5, 0.9, 0.99, 0.999
+_QUANTILES = np.array([0.5, 0.9, 0.99, 0.999])
 _DISTANCES = np.array([0.35, 0.7, 1.1, 1.6, 2.25])  # frame pixels from an edge at which its profile is taken
 _SHARPEST, _STRONG = 0.005, 0.08  # the shares of the pixels that stand for each kind of edge
 _MOST = 1500  # pixels of each kind that are looked at
@@ -16,8 +16,9 @@ def edge_features(boxes: Array, scale: Array, noise: float) -> dict[str, float]:
     """Describe the edges in (box, row, col) images of the blurred scene."""
     smoothed = (Blur.gaussian(sigma**2 * float(scale.prod()), boxes.dtype)(boxes) for sigma in _SIGMAS)
     fine, middle, coarse = (_slopes(each, scale) for each in smoothed)
-    sizes = [np.sqrt(np.square(each).sum(axis=0)) + 1e-6 for each in (fine, middle, coarse)]
-    sharp, usual, soft = (np.log(np.quantile(each.ravel()[:: each.size // 30_000 | 1], _QUANTILES)) for each in sizes)
+    sizes = [np.sqrt(np.einsum("a...,a...->...", each, each)) + 1e-6 for each in (fine, middle, coarse)]
+    samples = (np.sort(each.ravel()[:: each.size // 30_000 | 1]) for each in sizes)
+    sharp, usual, soft = (np.log(each[(_QUANTILES * len(each)).astype(int)]) for each in samples)
     sharpest = _profile(fine, middle, sizes[0] ** 2 / (sizes[2] + noise), _SHARPEST, scale)
     strong = _profile(fine, middle, sizes[0], _STRONG, scale)
     return {
@@ -36,7 +37,10 @@ def _numbered(name: str, values: Array) -> dict[str, float]:
 
 def _slopes(boxes: Array, scale: Array) -> Array:
     """Return the (2, box, row, col) change over a frame pixel."""
-    return np.stack([np.gradient(boxes, 1 / float(each), axis=axis) for axis, each in enumerate(scale, 1)])
+    slopes, difference, same = np.empty((2, *boxes.shape), boxes.dtype), np.array([-0.5, 0, 0.5]), np.ones(1)
+    Blur([(difference * scale[0], same)], boxes.dtype)(boxes, out=slopes[0])
+    Blur([(same, difference * scale[1])], boxes.dtype)(boxes, out=slopes[1])
+    return slopes
 
 
 def _profile(slopes: Array, directions: Array, scores: Array, share: float, scale: Array) -> Array:
@@ -46,8 +50,9 @@ def _profile(slopes: Array, directions: Array, scores: Array, share: float, scal
     """
     from scipy.ndimage import map_coordinates
 
-    count = max(int(share * scores.size), 1)
-    chosen = np.sort(np.argpartition(scores.ravel(), -count)[-count:])[:: count // _MOST + 1]
+    some = np.sort(scores.ravel()[:: scores.size // 30_000 | 1])
+    chosen = np.flatnonzero(scores >= some[int((1 - share) * len(some))])
+    chosen = chosen[:: len(chosen) // _MOST + 1]
     boxes, rows, columns = np.unravel_index(chosen, scores.shape)
     normals = directions[:, boxes, rows, columns]
     normals = normals / (np.hypot(*normals) + 1e-12)

@@ -31,11 +31,9 @@ def spectrum_features(estimate: Estimate, fold: Fold) -> dict[str, float]:
     from scipy.fft import dctn
 
     region, (boxes, noise) = estimate.region, seen_by(estimate, fold)
-    waves = dctn(boxes, axes=(1, 2), norm="ortho")
-
-    down, right = (
-        np.pi * np.arange(size) / size * scale for size, scale in zip(region.box, estimate.scale, strict=True)
-    )
+    lines = (np.pi * np.arange(size) / size * scale for size, scale in zip(region.box, estimate.scale, strict=True))
+    down, right = (line[line <= _EDGES[-1]] for line in lines)
+    waves = dctn(dctn(boxes, axes=2, norm="ortho")[..., : len(right)], axes=1, norm="ortho")[:, : len(down)]
     frequencies = np.hypot(down[:, None], right).ravel()
     bands = np.searchsorted(_EDGES, frequencies)
     counts = np.bincount(bands, minlength=len(_EDGES) + 1)[1:-1]
