@@ -31,9 +31,10 @@ from fastsr.solvers import ConjugateGradient
 from fastsr.solvers.minimize import minimize
 
 _SCALE = 2  # enough to explain most of the aliasing, which would otherwise pass for a pattern
-_ALIGNMENTS, _PASSES = 2, 3  # a strong pattern pulls the motion towards zero, so frames are aligned again without it
+_ALIGNMENTS, _PASSES = 2, 4  # a strong pattern pulls the motion towards zero, so frames are aligned again without it
 _SOLVER = ConjugateGradient(maxiter=4, rtol=0, line_tolerance=0.3)
 _DAMPING = 0.02  # of a step; it keeps the slowest waves from overshooting at the frame's border
+_SLOWEST = 0.025  # the share of a wave below which what the image leaves of it is as likely an error of the image
 _WILD = 4.0  # standard deviations at which residuals are cut off
 _PLANES = 100  # of a frame's size, that the solver and the transforms hold at once
 
@@ -109,6 +110,6 @@ def _improved(pattern: Array, means: Array, noise: float, camera: Camera) -> Arr
     damping = np.empty_like(left)
     for part in np.s_[:, :], np.s_[0, :], np.s_[:, 0]:
         power = np.mean(seen[:, *part] - variance * left[part]) / (np.mean(np.square(left[part])) + 1e-12)
-        damping[part] = variance / max(power, 1e-3 * variance)
+        damping[part] = variance / max(power, 1e-3 * variance) + _SLOWEST
     step = irfft2((change - damping * known) / (left + damping + _DAMPING), shape, norm="ortho")
     return np.asarray(pattern + step, pattern.dtype)
