@@ -72,7 +72,7 @@ def blind(quick: bool) -> Rows:
             burst = _burst(scene, 2, 12, quick, psf=sigma)
             found, told = (fastsr.super_resolve(burst.frames, 2, psf=psf) for psf in (None, sigma))
             gain = _psnr(found.image, burst) - _psnr(told.image, burst)
-            cells.append(f"{found.settings['psf'].sigma:.2f}, {gain:+.1f} dB")
+            cells.append(f"{found.settings['psf'].width(found.grid.scale):.2f}, {gain:+.1f} dB")
         yield sigma, *cells
 
 

@@ -51,11 +51,11 @@ def test_an_endless_clip_streams_in_constant_memory():
     images = super_resolve_video((frame.copy() for frame in itertools.cycle([*frames, *frames[-2:0:-1]])), 2, window=3)
     held = []
     tracemalloc.start()
-    for _ in itertools.islice(images, 30):
+    for _ in itertools.islice(images, 16):
         gc.collect()  # also empties Python's lists of free objects, which grow for a while
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert max(held[20:]) < max(held[:10]) + 5 * frames[0].nbytes
+    assert max(held[12:]) < max(held[:6]) + 3 * frames[0].nbytes
 
 
 def test_masks_follow_their_frames():
@@ -86,3 +86,12 @@ def test_neighbouring_windows_share_settings_until_the_noise_changes(monkeypatch
     assert steady.sum() <= 4
     assert not steady[5]
     assert changing[5]
+
+
+def test_settings_follow_the_focus():
+    frames, truths = pan(10)
+    frames[:4] = ndimage.gaussian_filter(frames[:4], (0, 1.2, 1.2))
+    images = list(super_resolve_video(frames, 2, window=3))
+    gains = [gain(*each) for each in zip(images[5:9], frames[5:9], truths[5:9], strict=True)]
+    assert min(gains) > 2
+    assert np.ptp(gains) < 1.5

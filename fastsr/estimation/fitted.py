@@ -20,7 +20,6 @@ from fastsr.psf import PSF, Defocused, Gaussian
 _SHARP = 0.2  # frame pixels: sigmas below this differ little in what they do
 _IN_FOCUS = 0.3  # frame pixels: the sigma that is left without any defocus, which is about that of a bare pixel
 _LEAST_DISC = 0.7  # frame pixels of radius, below which a Gaussian does the same within the band that frames show
-_CAUTION = 0.25  # standard deviations of the members
 _LIMP = -7.0  # the `Choice.stiffness` that stands for none
 
 
@@ -89,10 +88,7 @@ class Network(NamedTuple):
         inputs = squashed(np.array([features[name] for name in self.names]), self.means, self.ranges)
         units = np.tanh(inputs @ self.hidden)
         choices = np.einsum("mi,mis->ms", np.hstack([np.tile(inputs, (len(units), 1)), units]), self.output)
-        # Members disagree on a scene unlike any that they know, and then a narrow PSF does least harm.
-        choice = choices.mean(axis=0)
-        choice[0] -= _CAUTION * choices[:, 0].std()
-        return Choice(*choice.clip(LEAST, MOST).tolist())
+        return Choice(*choices.mean(axis=0).clip(LEAST, MOST).tolist())
 
 
 def squashed(features: Array, means: Array, ranges: Array) -> Array:

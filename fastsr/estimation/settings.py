@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsr.estimation.bayes.evidence import Evidence, is_quadratic
+from fastsr.estimation.bayes.width import likeliest_near
 from fastsr.estimation.measurement import Measurement
 from fastsr.estimation.tuning import tune_setting, tune_shape
 from fastsr.estimation.validation import Trial, Validation, hold_out
@@ -65,6 +66,11 @@ def choose_settings(burst: Burst, measurement: Measurement, request: Request) ->
 
     if request.tuning in ("evidence", "variational"):
         evidence = Evidence(probe, Robust(), camera.sigma if request.noise else None)
+        # Errors of the model would pass for blur.
+        if request.psfs is None and tunable and not (doubtful or camera.motion.dense or statistics.dark_ground):
+            likeliest = likeliest_near(evidence, scene)
+            camera = replace(camera, psfs=rebased(camera.psfs, lambda _: likeliest))
+            best = validation.trial(fitted, camera.psfs)
         prior, error, inferred = _inferred(evidence, validation, best, scene, request)
         if request.noise is None:
             factor = max(inferred, statistics.noise_floor) / camera.sigma

@@ -11,7 +11,7 @@ from fastsr.solve.region import Batch
 
 # Displacements in frame pixels. The first explains how far aliased samples stray from an interpolation, and the second
 # what is left of that after the first round, which is also the error of bilinear sampling itself.
-_ALIASING, _UNSETTLED = 0.35, 0.03
+_ALIASING, _UNSETTLED = 0.25, 0.02
 
 
 class Residuals(NamedTuple):
