@@ -56,6 +56,7 @@ def super_resolve(
     psf: PSFLike | None = None,
     noise: Noise | float | Sequence[float] | None = None,
     saturation: float | None = None,
+    gamma: float = 1.0,
     pattern: ArrayLike | bool = True,
     prior: Prior | str = "huber-blend",
     loss: Loss | str = "robust",
@@ -128,6 +129,9 @@ def super_resolve(
     saturation : float, optional
         The value from which samples are clipped, such as a raw file's white level. They count only as lower bounds.
         By default it is the greatest value if many samples have it, and else the greatest of the frames' type.
+    gamma : float
+        The power of the frames' values that is the light, such as 2.2 for sRGB. The image is solved as light, and
+        encoded as the frames are. `lighting`, `noise`, `pattern`, `prior` and the costs then describe that light.
     pattern : bool or (h, w[, C]) array
         Whether to estimate offsets that stay with the sensor's pixels and columns, or the ones to take off.
     prior : str or an object of `fastsr.priors`

@@ -20,7 +20,7 @@ def prepare(frames: Any, scale: Scale, keywords: Mapping[str, Any]) -> tuple[Bur
     memory = memory_for_views(keywords["memory"])
     burst = Burst.of(frames, keywords["masks"], keywords["bayer"], keywords["dtype"]).on(keywords["device"])
     burst = burst.calibrated(keywords["dark"], keywords["flat"], checked_saturation(keywords["saturation"]))
-    burst = burst.described(keywords["pointing"], keywords["exposure_times"])
+    burst = burst.decoded(keywords["gamma"]).described(keywords["pointing"], keywords["exposure_times"])
     request = Request.of(burst, scale, keywords, memory)
     _check_device(burst, request, posterior=bool(keywords["uncertainty"] or keywords["samples"]))
     delivery = Delivery.of(keywords)

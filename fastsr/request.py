@@ -11,6 +11,7 @@ from fastsr import losses, priors, solvers
 from fastsr.core.arrays import MOST_RATIO, Array, choose, finite
 from fastsr.core.grid import Box, Grid, Scale
 from fastsr.model.burst import Burst
+from fastsr.model.calibration import raised
 from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import GENERATORS, Blocks
@@ -270,7 +271,7 @@ def _start(burst: Burst, grid: Grid, x0: Any) -> Array | str | None:
         return _one_of(("bilinear",), x0, "x0, unless it is an image,")
     if (start := finite(x0, "x0")).shape != (shape := burst.output_shape(grid.image_shape)):
         raise ValueError(f"x0 must have the output's shape {shape}, not {start.shape}")
-    start = (np.atleast_3d(start) - burst.levels.centres) / burst.levels.units
+    start = (raised(np.atleast_3d(start), burst.gamma) - burst.levels.centres) / burst.levels.units
     if np.abs(start).max() > MOST_RATIO:
         raise ValueError("x0 is out of all proportion to the frames; give it in their units")
     return np.array(np.moveaxis(start, 2, 0), burst.dtype, order="C")

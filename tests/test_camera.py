@@ -103,6 +103,16 @@ def test_brackets_merge_into_their_full_range():
     assert np.median(result.image[bright] / burst.truth[bright]) == pytest.approx(1, abs=0.03)
 
 
+def test_gamma_solves_in_linear_light_and_encodes_again():
+    burst = shoot(scene=fastsr.scenes.chart((176, 176)), noise=0.05, photons=20_000, gamma=2.2)
+    frames, last = burst.frames.round().astype(np.uint8), []
+    plain = fastsr.super_resolve(frames, 2, psf=0.35)
+    linear = fastsr.super_resolve(frames, 2, psf=0.35, gamma=2.2, uncertainty=True, callback=last.append)
+    assert gain(linear.image.clip(0, 255), burst) > gain(plain.image.clip(0, 255), burst) + 0.5
+    assert np.median(last[-1].image) == pytest.approx(np.median(burst.truth), abs=3)
+    assert 0.8 < np.mean(np.abs(linear.image - burst.truth) < 2 * linear.std) < 1
+
+
 def test_a_scale_of_one_is_solved_on_a_finer_grid():
     burst = shoot(1, scene=SCENE[:96, :96], psf=0.3)
     fine, coarse = (fastsr.super_resolve(burst.frames, 1, psf=0.3, oversampling=each) for each in (None, 1))
@@ -144,6 +154,8 @@ def test_no_camera_ends_plainly_below_interpolation(camera):
         {"pattern": np.zeros((3, 3))},
         {"pattern": "yes"},
         {"oversampling": 3},
+        {"gamma": 0.45},
+        {"gamma": 2.2, "dark": np.zeros((64, 80))},
         {"oversampling": 2, "psf": np.ones((3, 3))},
     ],
 )

@@ -65,6 +65,7 @@ FEATURES = {
     "masks": Feature({}, "masked"),
     "hot pixels": Feature({}, "hot"),
     **{name: Feature({}, name) for name in bursts.FLAWS},
+    "gamma=2.2": Feature({"gamma": 2.2}),
     "oversampling=2": Feature({"oversampling": 2}),
     "tiles": Feature({"tile": 256}),
     "uncertainty": Feature({"uncertainty": True}),

@@ -77,6 +77,7 @@ def parser() -> ArgumentParser:
     add("--registration", choices=("direct", "landmarks", "blocks"), help="default: direct, then landmarks")
     add("--psf", type=values.blur, help="the blur: SIGMA or ROW,COL in frame pixels, or a kernel file in output pixels")
     add("--noise", type=float, metavar="SIGMA", help="its standard deviation, in the units of the frames")
+    add("--gamma", type=float, help="solve in linear light; 2.2 for sRGB (default: 1, the values as they are)")
     add("--sharpening", type=float, metavar="AMOUNT", help="that of the camera's unsharp mask, on top of --psf")
     add("--no-pattern", dest="pattern", action="store_false", default=None, help="look for no pattern of the sensor")
     add("--saturation", type=float, metavar="VALUE", help="where the frames are clipped (default: as raw files say)")

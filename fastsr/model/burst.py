@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from fastsr.core import parallel
 from fastsr.core.arrays import MOST_RATIO, Array, Shape, choose, finite, working_type
 from fastsr.core.devices import for_threads, module_for, module_of, to_module
 from fastsr.model.blur import Blur
-from fastsr.model.calibration import Calibration
+from fastsr.model.calibration import Calibration, raised
 from fastsr.model.defects import Defects, find_fills
 from fastsr.model.levels import Levels, telling_sample
 from fastsr.model.lighting import Lighting
@@ -21,6 +22,7 @@ from fastsr.model.stack import STRIP, Stack
 
 MOSAICS = {"RGGB": [[0, 1], [1, 2]], "BGGR": [[2, 1], [1, 0]], "GRBG": [[1, 0], [2, 1]], "GBRG": [[1, 2], [0, 1]]}
 
+_MOST_GAMMA = 3.0  # pictures have 1.8 to 2.6
 _HEAVIEST = 30.0  # the most that a mask counts, in full weights; a few heavier samples would stall the solver
 _THINNED = 0.75  # the density below which a burst is thinned
 _THINNEST = 0.05  # the share of the pixels around a place below which it counts as a gap
@@ -88,6 +90,26 @@ class Burst:
         calibration = Calibration.of(dark, flat, self.stack.shape[1:], self.pitch)
         stack = self.stack.calibrated(calibration._replace(saturation=saturation))
         return replace(self, stack=stack, levels=Levels.of(telling_sample(stack)))
+
+    def decoded(self, gamma: Any) -> "Burst":
+        """Return the burst of the frames' light, which is their values to the power `gamma`."""
+        if not (isinstance(gamma, Real) and 1 <= float(gamma) <= _MOST_GAMMA):
+            raise ValueError(f"gamma must be a number from 1 to {_MOST_GAMMA:g}, not {gamma!r}")
+        if gamma == 1:
+            return self
+        if self.stack.calibration is not None:
+            raise ValueError("dark and flat are for linear frames, so they do not go with gamma")
+        stack = self.stack.calibrated(Calibration(None, None, gamma=float(gamma)))
+        return replace(self, stack=stack, levels=Levels.of(telling_sample(stack)))
+
+    @property
+    def gamma(self) -> float:
+        """The power of the stored values that windows hold."""
+        return 1.0 if self.stack.calibration is None else self.stack.calibration.gamma
+
+    def encoded(self, light: Array) -> Array:
+        """Return restored light as values of the kind that the frames store."""
+        return raised(light, 1 / self.gamma)
 
     def described(self, pointing: Any, exposure_times: Any) -> "Burst":
         """Return the burst with what headers say of its frames. Either may be None."""

@@ -131,11 +131,15 @@ def _owned_nodes(estimate: Estimate, plan: Plan, tile: Box) -> list[Piece]:
 
 
 def _pixels(estimate: Estimate, job: Job, part: tuple[slice, slice]) -> list[Array]:
+    encoded = estimate.burst.encoded
     if not (job.uncertainty or job.samples):
-        return [finished_image(estimate, job.plan, part)]
+        return [encoded(finished_image(estimate, job.plan, part))]
     image, posterior = finished_image(estimate, job.plan), Uncertainty(estimate, job.plan)
-    deviations = [posterior.std(image)[part]] if job.uncertainty else []
-    return [image[part], *deviations, *(posterior.sample(index)[part] for index in range(job.samples))]
+    deviations = [posterior.std(image)] if job.uncertainty else []
+    if estimate.burst.gamma != 1:
+        deviations = [(encoded(image + each) - encoded(image - each)) / 2 for each in deviations]
+    samples = (encoded(posterior.sample(index)) for index in range(job.samples))
+    return [each[part] for each in (encoded(image), *deviations, *samples)]
 
 
 def _trusted(burst: Burst, plan: Plan, weighed: Weighed, box: Box) -> Array:

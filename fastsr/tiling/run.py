@@ -140,7 +140,10 @@ def _in_one_piece(burst: Burst, job: Job, delivery: Delivery, tile: Box) -> Gene
     """Solve on this thread, and tell the callbacks of each step."""
 
     def after_step(so_far: Callable[[], Estimate], costs: list[float]) -> bool:
-        state = State(len(costs), _fraction(len(costs), job), costs[-1], lambda: finished_image(so_far(), job.plan))
+        def image() -> Array:
+            return burst.encoded(finished_image(so_far(), job.plan))
+
+        state = State(len(costs), _fraction(len(costs), job), costs[-1], image)
         return delivery.asks_to_stop(state)
 
     yield tile, written(solve_tile(burst, job, tile, after_step), tile, delivery.sinks)
