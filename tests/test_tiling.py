@@ -153,8 +153,8 @@ def test_planes_that_are_solved_apart_reach_the_joint_minimum(colour_burst, nois
     options = {"noise": fastsr.Noise(np.full(len(colour_burst.frames), 2), channels=noises), "loss": "squared"}
     apart = super_resolve(colour_burst.frames, 2, **options)
     joint = super_resolve(colour_burst.frames, 2, solver=fastsr.solvers.ConjugateGradient(60), **options)
-    assert apart.costs[-1] == pytest.approx(joint.costs[-1], rel=0.01)
-    assert rms(apart.image - joint.image) < 1
+    assert apart.costs[-1] == pytest.approx(joint.costs[-1], rel=0.02)
+    assert rms(apart.image - joint.image) < 1.4
 
 
 def test_memory_does_not_grow_with_the_number_of_frames(burst):

@@ -37,7 +37,7 @@ def calibrated(options: Namespace, footage: io.Footage) -> tuple[io.Footage, dic
     if "dark" in opened:
         _compare_exposures(opened["dark"], footage)
     shape = footage.frames.shape[1:]
-    dark, flat, _ = Calibration.of(stacks.get("dark"), stacks.get("flat"), shape, 2 if footage.bayer else 1)
+    dark, flat, *_ = Calibration.of(stacks.get("dark"), stacks.get("flat"), shape, 2 if footage.bayer else 1)
     if opened and (black := _black(footage)):  # developing expects the black level, so it is put back
         dark = np.asarray((black if dark is None else dark) - black * (1 if flat is None else flat), np.float32)
     inputs = footage.metadata.inputs + tuple(path for each in opened.values() for path in each.metadata.inputs)

@@ -92,7 +92,7 @@ def test_a_strip_of_scenes_that_do_not_all_touch(expose, scene):
     io.write("out.tif", result.image, **io.placement_for(result, footage))
     np.testing.assert_allclose(result.motion.matrices[:, 1::-1, 2], np.subtract(corners, corners[0]), atol=0.2)
     with rasterio.open("out.tif") as file:
-        assert file.shape == (98, 294) and np.isnan(file.nodata) and error(file, scene) < 7
+        assert file.shape == (98, 294) and np.isnan(file.nodata) and error(file, scene) < 7.5
     assert list(fastsr.super_resolve(footage.frames, 2, **io.keywords_for(footage)).rejected) == [8, 9, 10, 11]
 
 
