@@ -170,3 +170,11 @@ def test_bad_keywords_are_refused(burst, keywords):
 def test_bad_flaws_are_refused(flaws):
     with pytest.raises(ValueError, match=next(iter(flaws))):
         Flaws(**flaws)
+
+
+def test_saturated_stars_that_twinkle_get_no_flow():
+    random, scene = np.random.default_rng(0), 30 * fastsr.scenes.stars((240, 240))
+    burst = shoot(scene=scene, psf=0.6, noise=0)
+    twinkling = 1 + 4 * ndimage.gaussian_filter(random.normal(size=burst.frames.shape), (0, 2, 2))
+    frames = random.poisson(300 + ((burst.frames - 300) * twinkling).clip(0)).clip(0, 2500)
+    assert not fastsr.super_resolve(frames, 2).motion.dense

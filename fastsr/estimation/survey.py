@@ -81,6 +81,8 @@ def survey(
             estimate = replace(estimate, camera=replace(estimate.camera, lighting=relit_by(before, misfit.exposures)))
         if last:
             warping = signs_of_warping(seen, model_error) if model == "auto" else Warping()
+            # Stars twinkle and saturate, which is no motion, and a flow has nothing to hold on to between them.
+            warping = warping._replace(astray=warping.astray and not statistics.dark_ground)
             return Survey(estimate, folds, model_error, warping)
         estimate = _with_own_blurs(estimate, misfit, request)
         reblurring = np.abs(smears_of(estimate.camera) - smears_of(before)).max()
