@@ -14,7 +14,6 @@ from fastsr.estimation.survey import Survey
 _SIDE = 20  # frame pixels of a block, which leaves about 20 independent waves in the coarse band
 _COARSE, _FINE = (0.4, 1.4), ((2.1, 2.7), (2.7, 3.4))  # radians a frame pixel
 _NOISY = 2.5  # times its mean, which the noise of a band exceeds in no block
-_RED = 2.0  # times: the least by which the coarse waves of a texture are stronger
 
 
 def widest_sigma(survey: Survey) -> float:
@@ -38,5 +37,5 @@ def widest_sigma(survey: Survey) -> float:
     coarse, start = band(*_COARSE)
     for fine, square in (band(*edges) for edges in _FINE):
         if (ratios := (fine - _NOISY * noise) / (coarse + noise)).max() > 0:
-            variance = min(variance, -np.log(_RED * ratios.max()) / (square - start))
+            variance = min(variance, -np.log(ratios.max()) / (square - start))
     return float(np.sqrt(max(variance, 0)))

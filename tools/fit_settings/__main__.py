@@ -3,7 +3,7 @@
     python -m tools.fit_settings fastsr/estimation/fitted.json --cache DIRECTORY
 
 Each burst is solved near the settings of someone who knows its camera, and then again near those of the model so far.
-That takes about an hour of one core's time, and 5 GB in the cache, which lets an interrupted run go on.
+That takes about an hour of one core's time, and 10 GB in the cache, which lets an interrupted run go on.
 """
 
 import json
