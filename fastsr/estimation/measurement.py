@@ -29,6 +29,7 @@ from fastsr.solve.region import Patches, Region, margin_for
 
 _FAINT_SHADING = 0.3  # of the noise
 _PATTERNED = 0.25  # the correlation of residuals at the same pixel of the sensor, from which there is a pattern
+_MANY = 50  # frames
 _TRAVEL = 0.7  # frame pixels RMS that frames must move for a pattern to be told from the scene
 
 
@@ -108,7 +109,9 @@ def scene_of(found: Survey, statistics: Statistics) -> Scene:
     """Return what priors need to suggest their settings, with the errors of the model."""
     estimate, camera = found.estimate, found.estimate.camera
     scene = scene_for_priors(estimate.burst, estimate.region.grid, camera, statistics)
-    return scene._replace(noise=scene.noise * hidden_error(camera.motion), model_error=found.model_error.displacement)
+    # Errors of the model do not average out as noise does, so they count for more among many frames.
+    displacement = found.model_error.displacement * min(len(camera.frames) / _MANY, 1) ** 0.5
+    return scene._replace(noise=scene.noise * hidden_error(camera.motion), model_error=displacement)
 
 
 def _ceiling(region: Region, camera: Camera, request: Request) -> float:
