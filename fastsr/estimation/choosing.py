@@ -60,6 +60,8 @@ def _choice(features: dict[str, float], found: Survey, request: Request) -> Choi
     choice = choice._replace(strength=choice.strength + alike + shared_error(camera.motion, len(camera.frames)))
     if max(value for name, value in features.items() if name.startswith("peaks")) > _PERIODIC:
         choice = choice._replace(width=min(choice.width, width_of(_SHARPEST)), sharpening=0.0)
+    if features["dark ground"]:  # spots may have a size of their own, and shrinking them would only make rings
+        choice = choice._replace(width=min(choice.width, width_of(USUAL_SIGMA)))
     if told is None and choice.sigma > _HARMLESS:
         choice = choice._replace(width=min(choice.width, width_of(max(widest_sigma(found), _HARMLESS))))
     # Near a scale of one the image is close to the scene as it is, so a wrong width would be most of its error.

@@ -151,7 +151,8 @@ def _through_h264(frames: NDArray[np.uint8], rate_factor: int) -> NDArray[np.uin
     even = np.pad(frames, [(0, 0), (0, rows % 2), (0, columns % 2), (0, 0)][: frames.ndim], "edge")
     with av.open(file := io.BytesIO(), "w", "matroska") as container:
         stream = container.add_stream("h264", 30, {"crf": str(rate_factor), "threads": "1"})
-        stream.height, stream.width = even.shape[1:3]
+        codec = stream.codec_context
+        codec.height, codec.width, codec.pix_fmt = *even.shape[1:3], "yuv420p"
         for frame in even:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, layout)))
         container.mux(stream.encode())

@@ -19,7 +19,7 @@ _FALSE, _UNTRUE = np.array([0.5, 1.2]), np.array([0.4, 0.7])
 # The sample photographs have their own lens's blur too, so the softer ones count for less, down to a share.
 _CRISP, _PREFERENCE, _SOFT = -0.5, 2.5, 0.15
 _DRAWN = 0.4  # about what a usual photograph counts for
-# These bursts are small, to save time. Larger ones have less error of motion, and want about half the stiffness.
+# These bursts are small, to save time. On larger photographs half the stiffness scored better.
 _LARGER = np.array(Choice(0, 0, 0, 0, 0, 0, -1))
 _USUAL = np.array(Choice(-0.85, 0.2, 0.1, 0.5, 0.0, 0.45, -4.5))
 

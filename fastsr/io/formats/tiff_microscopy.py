@@ -65,7 +65,10 @@ def _of_ome(pixels: Any, tags: Metadata) -> Metadata:
 
 
 def _of_imagej(series: Any, imagej: dict[str, Any]) -> Metadata:
-    size, count = _of_tags(series.keyframe, imagej).pixel_size, series.sizes.get("channel", 1)
+    size, count = (
+        _of_tags(series.keyframe, imagej).pixel_size,
+        dict(zip(series.axes, series.shape, strict=True)).get("C", 1),
+    )
     unit = MICROMETRES.get(imagej.get("zunit", imagej.get("unit", "")))
     labels, tables = (
         np.atleast_1d(imagej.get("Labels", [])).tolist(),
