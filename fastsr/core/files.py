@@ -25,7 +25,7 @@ def replacing(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[Path
     """
     target = Path(path).expanduser()
     require_place(target, overwrite=overwrite)
-    with tempfile.TemporaryDirectory(prefix=".fastsr-", dir=target.parent) as folder:
+    with tempfile.TemporaryDirectory(prefix=".fastsr-", dir=target.parent, ignore_cleanup_errors=True) as folder:
         draft = Path(folder, "draft" + target.suffix)
         try:
             yield draft

@@ -85,8 +85,10 @@ def save_volume(path: Path, first: Converted, planes: Iterable[Converted], depth
     for index, plane in enumerate(planes):
         for window in plane.tiles(_CHUNK):
             pixels = np.moveaxis(np.atleast_3d(plane[window]), 2, 0)
-            key: tuple[Any, ...] = (slice(None),) * (count > 1) + (index,) * (depth > 1) + window
-            array[key] = pixels if count > 1 else pixels[0]
+            # Zarr writes several chunks side by side, and would go on with the others after one had failed.
+            for channel, part in enumerate(pixels):
+                key: tuple[Any, ...] = (channel,) * (count > 1) + (index,) * (depth > 1) + window
+                array[key] = part
             values = pixels.reshape(count, -1)
             low, high = np.fmin(low, np.fmin.reduce(values, axis=1)), np.fmax(high, np.fmax.reduce(values, axis=1))
     ranges = np.nan_to_num(np.column_stack([low, high]), posinf=0, neginf=0).tolist()
