@@ -6,7 +6,7 @@ from dense import gain, rms
 from scipy import ndimage
 
 import fastsr
-from fastsr import Flaws
+from fastsr import Flaws, cli
 from fastsr.model.sharpening import Sharpening
 from fastsr.psf import Defocused, Gaussian, Sharpened
 
@@ -178,3 +178,12 @@ def test_saturated_stars_that_twinkle_get_no_flow():
     twinkling = 1 + 4 * ndimage.gaussian_filter(random.normal(size=burst.frames.shape), (0, 2, 2))
     frames = random.poisson(300 + ((burst.frames - 300) * twinkling).clip(0)).clip(0, 2500)
     assert not fastsr.super_resolve(frames, 2).motion.dense
+
+
+def test_the_command_passes_the_camera_on(sharpened, tmp_path):
+    source, output = tmp_path / "in.npy", tmp_path / "out.npy"
+    np.save(source, sharpened.frames)
+    options = "--psf 0.35 --sharpening 1.2 --gamma 1.5 --no-pattern --oversampling 2 -q"
+    assert cli.main([str(source), "-o", str(output), *options.split()]) == 0
+    keywords = {"psf": Sharpened(Gaussian(0.35), 1.2), "gamma": 1.5, "pattern": False, "oversampling": 2}
+    assert np.load(output) == pytest.approx(fastsr.super_resolve(sharpened.frames, 2, **keywords).image, abs=1e-3)

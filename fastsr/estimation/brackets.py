@@ -36,6 +36,5 @@ def bracket_lighting(region: Region, camera: Camera) -> Lighting | None:
         if usable.sum() < _LEAST or not (np.ptp(quantiles[darkest, usable]) and np.ptp(own[usable])):
             return None
         table[frame] = np.polyfit(quantiles[darkest, usable], own[usable], 1)
-    anchors = np.flatnonzero((camera.frames == camera.reference) | (camera.reference is None))
-    table[camera.frames] = anchored_lighting(table[camera.frames], anchors)
+    table[camera.frames] = anchored_lighting(table[camera.frames], camera.anchors)
     return Lighting(*table.T)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastsr.estimation.features import features_of
-from fastsr.estimation.fitted import Choice, choice_for, width_of
+from fastsr.estimation.fitted import Choice, choice_for
 from fastsr.estimation.scene import Statistics
 from fastsr.estimation.survey import Survey, survey
 from fastsr.estimation.widest import widest_sigma
@@ -59,10 +59,10 @@ def _choice(features: dict[str, float], found: Survey, request: Request) -> Choi
     alike = 0.0 if has_edges(camera.motion) else float(np.log2(np.clip(features["alike channels"] / _ALIKE, 1, 2)))
     choice = choice._replace(strength=choice.strength + alike + shared_error(camera.motion, len(camera.frames)))
     if max(value for name, value in features.items() if name.startswith("peaks")) > _PERIODIC:
-        choice = choice._replace(width=min(choice.width, width_of(_SHARPEST)), sharpening=0.0)
+        choice = choice.at_most(_SHARPEST)._replace(sharpening=0.0)
     if features["dark ground"]:  # spots may have a size of their own, and shrinking them would only make rings
-        choice = choice._replace(width=min(choice.width, width_of(USUAL_SIGMA)))
+        choice = choice.at_most(USUAL_SIGMA)
     if told is None and choice.sigma > _HARMLESS:
-        choice = choice._replace(width=min(choice.width, width_of(max(widest_sigma(found), _HARMLESS))))
+        choice = choice.at_most(max(widest_sigma(found), _HARMLESS))
     # Near a scale of one the image is close to the scene as it is, so a wrong width would be most of its error.
     return choice.spared(USUAL_SIGMA) if request.grid.output.scale.max() < FINE_ENOUGH else choice

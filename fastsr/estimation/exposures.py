@@ -111,8 +111,7 @@ def _robust_fit(terms: Array, counts: Array, noise: Array, edges: Array) -> tupl
 def relit_by(camera: Camera, changes: Array) -> Lighting:
     """Return the lighting after the changes of `fit_exposures`."""
     table, used = camera.lighting.table.copy(), camera.frames
-    anchors = np.flatnonzero((used == camera.reference) | (camera.reference is None))
-    relit_table = anchored_lighting(relit(table[used], changes[:, 3:5]), anchors)
+    relit_table = anchored_lighting(relit(table[used], changes[:, 3:5]), camera.anchors)
     table[used] = np.where(changes[:, 3:5].any(axis=1, keepdims=True), relit_table, table[used])  # some saw no patch
     return camera.lighting.with_table(table)
 

@@ -44,6 +44,10 @@ class Choice(NamedTuple):
         """That of the whole PSF, in frame pixels."""
         return float(np.sqrt(max(np.exp(2 * self.width) - _SHARP**2, 0)))
 
+    def at_most(self, sigma: float) -> "Choice":
+        """Return the choice whose PSF is no wider than a sigma."""
+        return self._replace(width=min(self.width, width_of(sigma)))
+
     def spared(self, sigma: float) -> "Choice":
         """Return the choice that leaves so much blur in the image."""
         return self._replace(width=width_of(np.sqrt(max(self.sigma**2 - sigma**2, 0))))

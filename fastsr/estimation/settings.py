@@ -87,8 +87,10 @@ def choose_settings(burst: Burst, measurement: Measurement, request: Request) ->
 
 def _like(fitted: HuberBlend, prior: Prior, scene: Scene) -> Prior:
     """Return a prior with its open settings filled in, so that it pulls about as hard as the fitted one."""
-    if prior == HuberBlend() or not isinstance(prior, Markov):
-        return fitted if prior == HuberBlend() else prior
+    if not isinstance(prior, Markov):
+        return prior
+    if prior == HuberBlend():
+        return fitted
     guess = HuberBlend().suggestions(scene)
     steps = np.log2((fitted.weight or 1) * (fitted.threshold or 1) / (guess["weight"] * guess["threshold"]))
     return prior.guessed(scene).adjusted("weight", steps * ("weight" in prior.open_settings()), [])

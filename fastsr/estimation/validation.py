@@ -89,10 +89,8 @@ class Validation:
         """
         camera, region, dtype = self.estimate.camera, self.estimate.region, self.estimate.burst.dtype
         one = self.kept[:1] if camera.reference is None else np.array([camera.reference])
-        folds, variance = (
-            [replace(fold, blur=Blur.gaussian(0, dtype)) for fold in self.held],
-            region.grid.scale.prod() / 6,
-        )
+        folds = [replace(fold, blur=Blur.gaussian(0, dtype)) for fold in self.held]
+        variance = region.grid.scale.prod() / 6
         images = (sharpened(interpolated(region, camera, frames), float(variance)) for frames in (one, self.kept))
         return min(self._error(folds, image) for image in images)
 

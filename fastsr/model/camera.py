@@ -80,6 +80,11 @@ class Camera:
         return float(len(self.frames) if self.noise.shares is None else self.noise.shares[self.frames].sum())
 
     @property
+    def anchors(self) -> Array:
+        """The places among `frames` of those that set the position and the brightness: the reference, or else all."""
+        return np.flatnonzero((self.frames == self.reference) | (self.reference is None))
+
+    @property
     def brightest(self) -> float:
         """The value of the image from which a usual frame is clipped."""
         gain, offset = np.median(self.lighting.table[self.frames], axis=0)

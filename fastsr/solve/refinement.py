@@ -69,10 +69,9 @@ def refined_matrices(seen: Comparisons, model: str, leverage: float) -> Camera:
     equations = Equations(products[used], camera.motion.matrices[used], shape)
     model = equations.simplest_model(_PENALTY) if model == "auto" else model
     stepped, _, _ = equations.solve(model, 1 / (1 - leverage))
-    anchors = np.flatnonzero((used == camera.reference) | (camera.reference is None))
     if plausible(stepped, shape).all():
         matrices = camera.motion.matrices.copy()
-        matrices[used] = anchored(stepped, anchors, model, shape)
+        matrices[used] = anchored(stepped, camera.anchors, model, shape)
         camera = replace(camera, motion=replace(camera.motion, matrices=matrices, model=model))
     return camera
 
