@@ -21,7 +21,7 @@ from fastsr.model.motion.models import Blocks
 from fastsr.model.noise import Noise
 from fastsr.model.operator import ImagingOperator
 from fastsr.preparation import prepare
-from fastsr.priors import Prior
+from fastsr.priors import HuberLaplacian, Prior
 from fastsr.psf import PSFLike
 from fastsr.registration.alignment import align
 from fastsr.registration.sensor import find_defects
@@ -288,4 +288,5 @@ def warm_up(dtype: DTypeLike = np.float32) -> None:
     """
     frames = np.random.default_rng(0).random((40, 40, 3)).cumsum(axis=0).cumsum(axis=1) % 9
     super_resolve([frames[shift : shift + 36, :36] for shift in range(3)], 2, motion="dense", dtype=dtype)
+    HuberLaplacian(1, 1).evaluate(np.ones((4, 4), dtype))
     ImagingOperator((4, 4), 2, np.eye(3)[None], order="warp-first", dtype=dtype).normal() @ np.ones(64)

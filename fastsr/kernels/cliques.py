@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsr.kernels.simd.compiling import helper, kernel
-from fastsr.kernels.simd.lanes import WIDE, WIDTH, Lanes, sqrt, total
-from fastsr.kernels.simd.memory import load, load_wide, padded, scratch, store, zeros, zeros_wide
+from fastsr.kernels.simd.lanes import WIDE, Lanes, sqrt, total
+from fastsr.kernels.simd.memory import load_wide, padded, scratch, store, zeros_wide
 
 
 class Bank(NamedTuple):
@@ -74,49 +74,6 @@ def influence(
 
 
 @helper
-def _differences(
-    image: NDArray[Any],
-    starts: tuple[int, int, int],
-    taps: tuple[float, float, float],
-    potential: tuple[float, float, float],
-    column: int,
-    count: int,
-    out: NDArray[Any],
-    at: int,
-) -> Lanes:
-    response = load(image, starts[0] + column, count) * taps[0] + load(image, starts[1] + column, count) * taps[1]
-    response += load(image, starts[2] + column, count) * taps[2]
-    weight, threshold, stiffness = potential
-    clipped = min(max(response, -threshold), threshold)
-    slope = clipped * weight + response * stiffness
-    store(out, at + column, count, slope)
-    return slope * response + clipped * weight * (response - clipped)
-
-
-@helper
-def _difference_row(
-    image: NDArray[Any],
-    origin: int,
-    end: int,
-    bank: Bank,
-    index: int,
-    places: NDArray[np.int64],
-    out: NDArray[Any],
-    at: int,
-) -> float:
-    """Do as `_influence_row` for one Huber function on two or three taps, all of which stay in registers."""
-    potential = bank.weights[index, 0], bank.thresholds[index, 0], bank.stiffness[index]
-    first, last, energy = bank.ends[index], bank.ends[index + 1] - 1, zeros(image)
-    taps = bank.taps[first], bank.taps[first + 1], bank.taps[last] * (last - first - 1)
-    starts, whole = (origin + places[first], origin + places[first + 1], origin + places[last]), end - end % WIDTH
-    for column in range(0, whole, WIDTH):  # with a constant count, the loads need no branch
-        energy += _differences(image, starts, taps, potential, column, WIDTH, out, at)
-    if whole < end:
-        energy += _differences(image, starts, taps, potential, whole, end - whole, out, at)
-    return float(total(energy))
-
-
-@helper
 def _influence_row(
     image: NDArray[Any],
     vector: NDArray[Any],
@@ -129,9 +86,6 @@ def _influence_row(
 ) -> float:
     """Write the `influence` of one filter along a row of cliques, and return twice their energy."""
     end, energy = image.shape[2] - bank.sizes[index, 1] + 1, zeros_wide(image)
-    taps = bank.ends[index + 1] - bank.ends[index]
-    if bank.group == 1 and bank.weights.shape[1] == 1 and not vector.size and 2 <= taps <= 3 and end > 0:
-        return _difference_row(image, origin, end, bank, index, places, out, at)
     for column in range(0, end, WIDE):
         slope, value = influence(image, vector, origin + column, end - column, bank, index, places)
         energy += value

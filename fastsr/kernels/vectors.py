@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsr.kernels.simd.compiling import kernel
-from fastsr.kernels.simd.lanes import WIDE, total
-from fastsr.kernels.simd.memory import load_wide, store, zeros_wide
+from fastsr.kernels.simd.lanes import WIDE, WIDTH, total
+from fastsr.kernels.simd.memory import load, load_wide, store, zeros, zeros_wide
 
 
 @kernel
@@ -26,6 +26,32 @@ def dot(start: int, stop: int, x: NDArray[Any], y: NDArray[Any], sums: NDArray[n
         for at in range(row * x.shape[1], end, WIDE):
             value += load_wide(x, at, end - at) * load_wide(y, at, end - at)
         sums[row] = total(value)
+
+
+@kernel
+def advance(
+    start: int,
+    stop: int,
+    length: float,
+    direction: NDArray[Any],
+    product: NDArray[Any],
+    x: NDArray[Any],
+    gradient: NDArray[Any],
+    sums: NDArray[np.float64],
+) -> None:
+    """Add `length` times `direction` to `x`, and as much of `product` to `gradient`.
+
+    `sums` (3, row) gets the dot products of `direction` with the old `gradient`, with `product` and with itself.
+    """
+    for row in range(start, stop):
+        slope = curvature = square = zeros(x)
+        end = (row + 1) * x.shape[1]
+        for at in range(row * x.shape[1], end, WIDTH):
+            step, bend, old = load(direction, at, end - at), load(product, at, end - at), load(gradient, at, end - at)
+            store(x, at, end - at, load(x, at, end - at) + step * length)
+            store(gradient, at, end - at, old + bend * length)
+            slope, curvature, square = slope + step * old, curvature + step * bend, square + step * step
+        sums[0, row], sums[1, row], sums[2, row] = total(slope), total(curvature), total(square)
 
 
 @kernel

@@ -238,12 +238,11 @@ class Burst:
         """Return a normalised (plane, row, col) image in the units and the layout of the frames."""
         module = module_of(image)
         result: Array = module.empty(self.output_shape((image.shape[1], image.shape[2])), self.dtype)
-        np.multiply(
-            np.moveaxis(image, 0, 2) if self.has_channels else image[0],
-            module.asarray(self.levels.units, self.dtype),
-            out=result,
+        units, centres = (
+            np.broadcast_to(each, len(image)).tolist() for each in (self.levels.units, self.levels.centres)
         )
-        result += module.asarray(self.levels.centres, self.dtype)
+        for plane, values in enumerate(image):  # all at once, NumPy's inner loop would run along the few channels
+            np.add(values * units[plane], centres[plane], out=result[..., plane] if self.has_channels else result)
         return result
 
     def thumbnails(self, frames: Array, step: int, sigma: float) -> Views:

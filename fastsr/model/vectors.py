@@ -23,3 +23,14 @@ def dot(x: Array, y: Array) -> float:
     sums = np.empty(x.size // x.shape[-1])
     parallel.run(vectors.dot, len(sums), x.size, _rows(x), _rows(y), sums)
     return float(sums.sum())
+
+
+def advance(length: float, direction: Array, product: Array, x: Array, gradient: Array) -> list[float]:
+    """Move `x` along a direction and `gradient` along its `product`, and return three dot products, in one pass.
+
+    They are those of the direction with the old gradient, with the product and with itself.
+    """
+    sums = np.empty((3, x.size // x.shape[-1]))
+    arrays = map(_rows, (direction, product, x, gradient))
+    parallel.run(vectors.advance, sums.shape[1], 2 * x.size, float(length), *arrays, sums)
+    return list(sums.sum(axis=1).tolist())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fastsr.core import parallel
 from fastsr.core.arrays import Array
-from fastsr.kernels import cliques
+from fastsr.core.devices import on_device
+from fastsr.kernels import cliques, differences
 from fastsr.model.blur import FREQUENCIES
 
 
@@ -39,6 +41,30 @@ def _layout(packed: tuple[tuple[tuple[int, ...], bytes], ...]) -> tuple[Array, A
     )
 
 
+def _as_differences(bank: cliques.Bank) -> Array | None:
+    """Return the `potentials` of `fastsr.kernels.differences`, if that kernel can do all that a bank asks."""
+    potentials = np.zeros((len(differences.DIRECTIONS), 5), bank.taps.dtype)
+    if bank.group > 1 or bank.weights.shape[1] > 1:
+        return None
+    for index, (first, last) in enumerate(pairwise(bank.ends.tolist())):
+        taps, places = bank.taps[first:last].tolist(), bank.offsets[first:last].tolist()
+        steps = {(after[0] - before[0], after[1] - before[1]) for before, after in pairwise(places)}
+        if len(steps) != 1 or (step := steps.pop()) not in differences.DIRECTIONS:
+            return None
+        row, gain = potentials[differences.DIRECTIONS.index(step)], abs(taps[0])
+        shape, stiffness = [tap / taps[0] for tap in taps], bank.stiffness[index] * gain**2
+        huber = bank.weights[index, 0] * gain**2, bank.thresholds[index, 0] / gain
+        if bank.sizes[index].tolist() != [abs(each) * (len(taps) - 1) + 1 for each in step]:
+            return None
+        if shape == [1, -1] and not (stiffness or row[:2].any()):
+            row[:2] = huber
+        elif shape == [1, -2, 1] and not row[2:].any():
+            row[2:] = *huber, stiffness
+        else:
+            return None
+    return potentials
+
+
 class Field:
     """The sum over cliques of ``weight * huber(response) / 2``, on (plane, row, col) images."""
 
@@ -62,12 +88,16 @@ class Field:
             stiffness.astype(dtype),
             group,
         )
+        self._potentials = _as_differences(self.bank)
         self.spectrum: Array = np.einsum("f,fij->ij", weights.sum(axis=1) + stiffness, powers)
         """The curvature where the image is flat, on the grid of `fastsr.model.blur.FREQUENCIES`."""
 
     def _run(self, image: Array, vector: Array, base: Array, out: Array) -> float:
         energies, work = np.zeros(image.shape[1]), image.size * (1 + len(self.bank.taps) / 2)
-        parallel.run(cliques.gradient, image.shape[1], work, image, vector, self.bank, base, out, energies)
+        if self._potentials is None or len(vector) or on_device(image):
+            parallel.run(cliques.gradient, len(energies), work, image, vector, self.bank, base, out, energies)
+        else:
+            parallel.run(differences.differences, len(energies), work / 2, image, self._potentials, base, out, energies)
         return float(energies.sum() / 2)
 
     def __call__(self, image: Array, base: Array, out: Array) -> float:

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from fastsr.core.arrays import Array
-from fastsr.model.vectors import combine, dot
+from fastsr.model.vectors import advance, combine, dot
 from fastsr.solvers.base import Problem, Solver, Step
 
 _MOST_TRIALS = 20
@@ -87,7 +87,7 @@ class ConjugateGradient(Solver):
                 old_size = 0  # the direction leads uphill: start afresh
                 continue
             old_gradient, line.gradient, old_size = line.gradient, old_gradient, size
-            curvature = line.start()
+            curvature = dot(line.direction, line.start())
             # The prior bends the cost along this line about as much as along the last one.
             line_search(line.slope_at, slope, -slope / (curvature - bend * slope), self.line_tolerance)
             bend = max(((line.slope - slope) / line.length - curvature) / -slope, 1e-6)
@@ -123,22 +123,21 @@ class _Line:
         combine(1, self.data_gradient, -1, problem.right_side, self.data_gradient)
         self.penalty = problem.penalty(x, self.data_gradient, self.gradient)
         self.quadratic = (dot(x, self.data_gradient) - dot(x, problem.right_side)) / 2
-        self.length = self.slope = 0.0
+        self.length = self.slope = self.square = 0.0
 
     @property
     def cost(self) -> float:
         return self.quadratic + self.penalty
 
-    def start(self) -> float:
-        """Begin a line along `direction`, and return the quadratic term's curvature along it."""
-        self.length, self.origin, self.rate = 0.0, self.quadratic, dot(self.data_gradient, self.direction)
-        self.curvature = dot(self.direction, self.problem.normal(self.direction, self.product))
-        return self.curvature
+    def start(self) -> Array:
+        """Begin a line along `direction`, and return its product with N."""
+        self.length = 0.0
+        return self.problem.normal(self.direction, self.product)
 
     def move(self, length: float) -> None:
-        combine(1, self.x, length - self.length, self.direction, self.x)
-        combine(1, self.data_gradient, length - self.length, self.product, self.data_gradient)
-        self.length, self.quadratic = length, self.origin + length * (self.rate + length * self.curvature / 2)
+        further = length - self.length
+        rate, curvature, self.square = advance(further, self.direction, self.product, self.x, self.data_gradient)
+        self.length, self.quadratic = length, self.quadratic + further * (rate + further * curvature / 2)
         self.penalty = self.problem.penalty(self.x, self.data_gradient, self.gradient)
 
     def slope_at(self, length: float) -> float:
@@ -147,5 +146,5 @@ class _Line:
         return self.slope
 
     def step(self, momentum: float) -> Step:
-        size = self.length * np.sqrt(dot(self.direction, self.direction) / self.x.size)
+        size = self.length * np.sqrt(self.square / self.x.size)
         return Step(self.quadratic, self.penalty, size, (momentum, self.length), self.direction)

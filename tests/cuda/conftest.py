@@ -47,7 +47,7 @@ def quick_kernels(cupy, monkeypatch):
     def on_the_host(kernel, count, work, *arguments):
         if any(map(on_device, arguments)):
             assert kernel.__name__ in KERNELS
-            sums = kernel.__name__ in ("dot", "gradient", "weigh", "accumulate", "evidence")
+            sums = kernel.__name__ in ("dot", "advance", "gradient", "weigh", "accumulate", "evidence")
             assert isinstance(arguments[-1], np.ndarray) == sums
             arguments = map(unwrapped, (*map(upload, arguments[:-1]), arguments[-1]))
         run(kernel, count, work, *arguments)

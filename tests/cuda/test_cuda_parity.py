@@ -11,7 +11,7 @@ from fastsr.model.blur import Blur
 from fastsr.model.burst import MOSAICS, Views
 from fastsr.model.fold import Fold
 from fastsr.model.sampler import Sampler
-from fastsr.model.vectors import combine, dot
+from fastsr.model.vectors import advance, combine, dot
 from fastsr.registration.gauss_newton import gather, with_slopes
 from fastsr.solve.basis import mix
 
@@ -104,6 +104,7 @@ def test_priors(agree, name):
 
 def test_vectors(agree):
     agree(lambda x, y: dot(combine(2, x, -3, y, y), mix(noise(3, 3), x)), noise(3, 4, 5), noise(3, 4, 5) ** 2)
+    agree(lambda *arrays: np.array(advance(0.7, *arrays)), *(noise(2, 4, 5) + offset for offset in range(4)))
 
 
 @pytest.mark.parametrize("order", ["blur-first", "warp-first"])

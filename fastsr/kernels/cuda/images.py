@@ -156,11 +156,19 @@ def dot(x: Any, y: Any, sums: Any) -> None:
     sums[...] = to_module((x * y).sum(axis=1, dtype=np.float64))
 
 
+def advance(length: float, direction: Any, product: Any, x: Any, gradient: Any, sums: Any) -> None:
+    """See `fastsr.kernels.vectors.advance`."""
+    for other, out in zip((gradient, product, direction), sums, strict=True):
+        dot(direction, other, out)
+    x += direction * length
+    gradient += product * length
+
+
 def mix(matrix: Any, image: Any, out: Any) -> None:
     """See `fastsr.kernels.vectors.mix`."""
     launch(_mix, out.size, matrix, image, out)  # a product of matrices would need cuBLAS
 
 
 KERNELS: dict[str, Callable[..., None]] = {
-    each.__name__: each for each in (blur, decimate, expand, normal, gradient, combine, dot, mix)
+    each.__name__: each for each in (blur, decimate, expand, normal, gradient, combine, dot, advance, mix)
 }
