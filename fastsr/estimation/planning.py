@@ -17,16 +17,19 @@ from fastsr.priors import HuberBlend, Learned
 from fastsr.request import Request
 from fastsr.solve.basis import decoupled
 from fastsr.solve.flow_trust import has_edges, is_coarse
+from fastsr.solve.interpolation import WITNESSES
 from fastsr.solve.plan import Decision, Plan
 from fastsr.solve.region import Patches
 from fastsr.solvers import ConjugateGradient, Solver
 
 _FLOW_ROUNDS = 2
 _UNALIASED = 0.57  # frame pixels: a Gaussian PSF of this sigma passes a fifth of the contrast at the Nyquist frequency
+_SOFT = 0.5  # the sigma from which one round, weighed against an interpolation, does as well as two
 # Steps of a round. The first weights are lenient, and each step under them imprints more of what they let through.
 # Where things move, though, the weights are only as good as the image that they are judged against.
 _BRIEF, _MODERATE, _PATIENT, _MOST_STEPS = 3, 6, 10, 100
 _FTOL = 3e-3  # of the prior's value; on simulated bursts the PSNR is then within about 0.05 dB of the optimum's
+_SAMPLED_FTOL = 1.2e-2  # for a large image, whose steps are found on its busiest patches. It halves them for 0.05 dB.
 
 
 def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
@@ -41,6 +44,8 @@ def planned(burst: Burst, settings: Settings, statistics: Statistics, patches: P
     automatic = solver.maxiter is None and isinstance(solver, ConjugateGradient)
     estimated = isinstance(request.motion, str)
     joint = estimated and solver.rounds is not None and (camera.motion.dense or request.registration != "landmarks")
+    unaliased = automatic and not statistics.dark_ground and _interpolates_well(burst, camera, request)
+    steps = _steps(solver, request, camera.motion, automatic=automatic, dark_ground=statistics.dark_ground)
     plan = Plan(
         grid=request.grid,
         camera=camera,
@@ -50,9 +55,10 @@ def planned(burst: Burst, settings: Settings, statistics: Statistics, patches: P
         # One frame has no others to be outvoted by.
         loss=Squared() if len(camera.frames) == 1 and isinstance(request.loss, Robust) else request.loss,
         solver=solver,
-        steps=_steps(solver, request, camera.motion, automatic=automatic, dark_ground=statistics.dark_ground),
-        ftol=_FTOL if automatic else 0.0,
+        steps=steps[-1:] if unaliased else steps,
+        ftol=(_FTOL if patches.shape == request.grid.image_shape else _SAMPLED_FTOL) if automatic else 0.0,
         start=request.start,
+        unaliased=unaliased,
         flow_rounds=_flow_rounds(camera, request.grid.scale) if estimated and not joint else 0,
         joint=joint,
         blocks=request.blocks,
@@ -64,6 +70,16 @@ def planned(burst: Burst, settings: Settings, statistics: Statistics, patches: P
         decisions=(),
     )
     return replace(plan, decisions=tuple(_decisions(plan, burst, request)))
+
+
+def _interpolates_well(burst: Burst, camera: Camera, request: Request) -> bool:
+    """Return whether the median of a few frames shows what each of them should, so that it can judge them."""
+    motion, scale = camera.motion, request.grid.scale
+    usual = isinstance(request.loss, Robust) and request.start is None and request.solver.rounds is None
+    still = not motion.dense or is_coarse(motion)
+    whole = burst.mosaic is None and not burst.thinned and len(camera.frames) >= WITNESSES
+    alike = len(camera.groups(burst.shape, scale)) == 1
+    return usual and still and whole and alike and camera.psfs[camera.frames[0]].width(scale) >= _SOFT
 
 
 def _flow_rounds(camera: Camera, scale: Array) -> int:

@@ -55,6 +55,16 @@ def bilinear(image: NDArray[Any], start: int, index: Indices, down: Lanes, right
 
 
 @helper
+def sloping(image: NDArray[Any], start: int, index: Indices, down: Lanes, right: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """Return what `bilinear` does, and its slopes in y and x."""
+    top_left, top_right, bottom_left, bottom_right = gather_corners(image, start, image.shape[2], index)
+    upper, lower = top_right - top_left, bottom_right - bottom_left
+    top = top_left + right * upper
+    slope_y = bottom_left + right * lower - top
+    return top + down * slope_y, slope_y, upper + down * (lower - upper)
+
+
+@helper
 def _flow(
     flow: NDArray[np.float32], lattice: NDArray[Any], frame: int, view: int, row: int, columns: Lanes
 ) -> tuple[Lanes, Lanes]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from fastsr.kernels.geometry import FIRST, Geometry, bilinear, clip_range
+from fastsr.kernels.geometry import FIRST, Geometry, clip_range, sloping
 from fastsr.kernels.placing import Line, cells_of, empty_line, place, placed
 from fastsr.kernels.simd.compiling import helper, kernel
 from fastsr.kernels.simd.indexing import Indices, scatter_add
@@ -19,9 +19,18 @@ Rows = tuple[Indices, Indices, Lanes, Lanes]
 
 
 @kernel
-def sample(start: int, stop: int, image: NDArray[Any], geometry: Geometry, outside: float, out: NDArray[Any]) -> None:
+def sample(
+    start: int,
+    stop: int,
+    image: NDArray[Any],
+    geometry: Geometry,
+    outside: float,
+    slopes: NDArray[Any],
+    out: NDArray[Any],
+) -> None:
     """Fill rows of `out` (view, channel, row, col) from `image` (plane, row, col).
 
+    Unless it is empty, `slopes` (2, view, channel, row, col) gets those of the image there, in y and x.
     Rows are counted with the views varying fastest, so that the part of the image that they share stays in the cache.
     """
     _, channels, height, width = out.shape
@@ -33,12 +42,11 @@ def sample(start: int, stop: int, image: NDArray[Any], geometry: Geometry, outsi
             plane, at = channel * image.shape[1] * image.shape[2], ((view * channels + channel) * height + row) * width
             for column in range(0, width, WIDTH):
                 index, down, right, counts = placed(located, column)
-                store(
-                    out,
-                    at + column,
-                    width - column,
-                    where(counts > 0, bilinear(image, plane, index, down, right), outside),
-                )
+                value, slope_y, slope_x = sloping(image, plane, index, down, right)
+                store(out, at + column, width - column, where(counts > 0, value, outside))
+                if slopes.size:
+                    store(slopes, at + column, width - column, slope_y)
+                    store(slopes, out.size + at + column, width - column, slope_x)
 
 
 @helper

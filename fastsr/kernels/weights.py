@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsr.kernels.geometry import FIRST, Geometry, Placed, bilinear, cell
-from fastsr.kernels.placing import cells_of, empty_line, place, placed
+from fastsr.kernels.geometry import FIRST, Geometry, Placed, sloping
+from fastsr.kernels.placing import empty_line, place, placed
 from fastsr.kernels.simd.compiling import helper, kernel
 from fastsr.kernels.simd.indexing import gather_corners
-from fastsr.kernels.simd.lanes import WIDTH, Lanes, convert, sqrt, total, where
+from fastsr.kernels.simd.lanes import WIDTH, Lanes, sqrt, total, where
 from fastsr.kernels.simd.memory import load, scratch, store, zeros
 
 GAIN, OFFSET, VARIANCE, SLOPE, LEVEL, TAILS, SCATTER, CORRELATION, SLACK, SHARE, FLOW_ERROR = range(11)
@@ -55,15 +55,6 @@ def read_row(table: NDArray[Any], view: int) -> Row:
 
 
 @helper
-def look_up(verdict: NDArray[Any], cells: NDArray[Any], top: Lanes, left: Lanes) -> Lanes:
-    """Return the verdict at some pixels of the image. `cells` is the zoom and the shift to it, in (y, x)."""
-    rows, columns = verdict.shape
-    y, x = (top + 0.5) * cells[0] + cells[2], (left + 0.5) * cells[1] + cells[3]
-    row, column, down, right = cell(y, x, 0.0, rows - 1.0, 0.0, columns - 1.0)
-    return bilinear(verdict, FIRST, (convert(row, np.int32) * columns + convert(column, np.int32), FIRST), down, right)
-
-
-@helper
 def compare(
     image: NDArray[Any],
     start: int,
@@ -77,12 +68,9 @@ def compare(
     by how much the image exceeds it, if it is clipped.
     """  # noqa: D205
     index, down, right, _ = sample
-    top_left, top_right, bottom_left, bottom_right = gather_corners(image, start, image.shape[2], index)
-    upper, lower = top_right - top_left, bottom_right - bottom_left
-    top = top_left + right * upper
-    slope_y, slope_x = bottom_left + right * lower - top, upper + down * (lower - upper)
+    level, slope_y, slope_x = sloping(image, start, index, down, right)
     clipped = value >= given[CEILING]
-    seen, value = (top + down * slope_y) * given[GAIN], value - given[OFFSET]
+    seen, value = level * given[GAIN], value - given[OFFSET]
     residual, steepness = value - seen, (slope_y * slope_y + slope_x * slope_x) * (given[GAIN] ** 2 * share * precision)
     beyond = where(clipped, max(-residual, 0.0), 0.0)
     residual += beyond
@@ -144,14 +132,13 @@ def weigh(
     table: NDArray[Any],
     precisions: NDArray[Any],
     verdict: NDArray[Any],
-    verdict_cells: NDArray[Any],
     unit: float,
     out: NDArray[Any],
     losses: NDArray[np.float64],
 ) -> None:
     """Fill rows of `out` (view, row, col), counted across views, with `unit` over the variance each sample deserves.
 
-    `precisions` are those of the channels, and `verdict` may be empty.
+    `precisions` are those of the channels, and `verdict` is that in each cell of one channel's planes, or empty.
     `losses` gets each row's loss for an image of zero, under these weights.
     """
     _, channels, height, width = views.shape
@@ -184,10 +171,11 @@ def weigh(
                 if masks.shape[0] and inside:
                     mask *= load(masks, (view * height + row) * width + column, width - column)
                 level, square = load(ring, at + _VARIANCE * stride, WIDTH), load(ring, at + _SQUARE * stride, WIDTH)
-                said = zeros(views)
-                if verdict.size:
-                    top, left = cells_of(located, column)
-                    said = look_up(verdict, verdict_cells, top, left)
+                said = (
+                    gather_corners(verdict, FIRST, FIRST, placed(located, column)[0])[0]
+                    if verdict.size
+                    else zeros(views)
+                )
                 lines = evidence(
                     mask,
                     level,

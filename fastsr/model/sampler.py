@@ -80,13 +80,6 @@ class Sampler:
         )
         return sparse
 
-    def shifted(self, step: Array) -> "Sampler":
-        """Return the sampler of the points a (row, col) `step` of the image further, wherever they fall."""
-        other, geometry = copy.copy(self), self.geometry
-        anywhere = np.tile(ANYWHERE, (self.shape[0], 1))
-        other.geometry = geometry._replace(matrices=affine(shift=step) @ geometry.matrices, bounds=anywhere)
-        return other
-
     def node_windows(self, spare: int = 0) -> tuple[Array, Array]:
         """Return the (view, 2, row, col) nodes of the flow that each view sees, and the (view, 2) first of them.
 
@@ -118,14 +111,22 @@ class Sampler:
 
     def sample(self, image: Array, outside: float = 0.0, out: Array | None = None) -> Array:
         """Return the (view, channel, row, col) samples of a (plane, row, col) image."""
-        views, rows, columns = self.shape
-        out = (
-            module_of(image).empty((views, len(image) // self.planes, rows, columns), image.dtype)
-            if out is None
-            else out
-        )
-        parallel.run(sampling.sample, views * rows, out.size * self._cost, image, self.geometry, outside, out)
+        out = module_of(image).empty(self._shape_for(image), image.dtype) if out is None else out
+        self._sample(image, outside, out[None][:0], out)
         return out
+
+    def with_slopes(self, image: Array, outside: float = 0.0) -> tuple[Array, Array]:
+        """Return the samples, and the (2, view, channel, row, col) slopes of the image at them, in (row, col)."""
+        both = module_of(image).empty((3, *self._shape_for(image)), image.dtype)
+        self._sample(image, outside, both[1:], both[0])
+        return both[0], both[1:]
+
+    def _shape_for(self, image: Array) -> tuple[int, ...]:
+        return self.shape[0], len(image) // self.planes, *self.shape[1:]
+
+    def _sample(self, image: Array, outside: float, slopes: Array, out: Array) -> None:
+        count = self.shape[0] * self.shape[1]
+        parallel.run(sampling.sample, count, out.size * self._cost, image, self.geometry, outside, slopes, out)
 
     def fold(
         self,

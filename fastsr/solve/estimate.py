@@ -42,6 +42,8 @@ class Estimate:
     """What the solver's last step added to the variable, which tells where it has yet to converge."""
     verdict: Verdict | None = None
     """That of `fastsr.solve.consensus`, which the weights take into account."""
+    as_seen: bool = False
+    """Whether the image still has the camera's blur, as an interpolation of frames without aliasing does."""
 
     @classmethod
     def of(cls, region: Region, camera: Camera, basis: Basis, image: Array, *, interpolated: bool) -> "Estimate":
@@ -71,6 +73,11 @@ class Estimate:
         """Return the normalised (plane, row, col) image, which may be the variable itself."""
         return self.basis.image(self.variable)
 
+    def scenes(self) -> Iterator[Array]:
+        """Yield what each group of frames should show."""
+        image = self.image()
+        return (image if self.as_seen else blur(image) for blur in self.blurs)
+
     def passes(self, frames: Array) -> Iterator[tuple[Batch, Sampler]]:
         """Yield the views of some frames, with where they fall."""
         return self.region.passes(frames, self.camera.motion)
@@ -86,7 +93,7 @@ class Estimate:
 
     def solved(self, variable: Array, last_change: Array | None = None) -> "Estimate":
         """Return the estimate at a variable that a solver found."""
-        return replace(self, variable=variable, interpolated=False, last_change=last_change)
+        return replace(self, variable=variable, interpolated=False, as_seen=False, last_change=last_change)
 
     def under(self, prior: Prior, psfs: tuple[PSF, ...]) -> "Estimate":
         """Return the same variable and groups of frames under other settings."""

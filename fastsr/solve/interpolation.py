@@ -12,7 +12,9 @@ from fastsr.model.vectors import combine
 from fastsr.solve.cells import Cells, quantile, spread_in_time
 from fastsr.solve.region import Batch, Region
 
-_WITNESSES = 5
+WITNESSES = 5
+"""How many frames the first image is the median of."""
+
 _COARSER = 3  # times
 _FAINT = 1e-4  # a total weight below which a pixel has no samples
 
@@ -61,7 +63,7 @@ def first_image(region: Region, camera: Camera, frames: Array, *, crisp: bool = 
         return interpolated(region, camera, frames)
     burst, cells, layers = region.burst, Cells.of(region, 1), list[Array]()
     # Highlights come from the darkest frames, which alone are taken as they are.
-    witnesses, darkest = spread_in_time(frames, _WITNESSES), camera.darkest()
+    witnesses, darkest = spread_in_time(frames, WITNESSES), camera.darkest()
     witnesses = witnesses if darkest[witnesses].any() else np.union1d(witnesses, frames[darkest[frames]][:1])
     for batch in region.batches(witnesses):
         values, masks = batch.views.values, camera.unclipped(batch.views, batch.frames)
@@ -82,7 +84,7 @@ def first_image(region: Region, camera: Camera, frames: Array, *, crisp: bool = 
     middle = filled(np.nan_to_num(middle), known.astype(burst.dtype), cells.origin)
     # Gathering on the cells and enlarging them each blur by a sixth of a cell squared.
     image = cells.enlarged(sharpened(middle, 2 * burst.pitch**2 / 6) if crisp else middle)
-    if len(frames) > _WITNESSES and not known.all():
+    if len(frames) > WITNESSES and not known.all():
         unseen = region.extended(cells.enlarged(known.astype(burst.dtype))) == 0
         image = np.where(unseen, interpolated(region, camera, frames), image) if unseen.any() else image
     return region.extended(image)

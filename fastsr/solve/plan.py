@@ -43,6 +43,8 @@ class Plan:
     """The share of the prior's value by which a step must lower the cost for a round to go on."""
     start: Array | str | None
     """A normalised (plane, row, col) image, ``"bilinear"``, or None for the median of a few frames."""
+    unaliased: bool
+    """Whether frames are weighed against their own interpolation, which spares a round."""
     flow_rounds: int
     """The rounds that settle dense motion over the whole output, before the image is solved."""
     joint: bool

@@ -12,6 +12,9 @@ from fastsr.solve.region import Batch
 # Displacements in frame pixels. The first explains how far aliased samples stray from an interpolation, and the second
 # what is left of that after the first round, which is also the error of bilinear sampling itself.
 _ALIASING, _UNSETTLED = 0.25, 0.02
+_INTERPOLATION = (
+    0.08  # likewise for frames without aliasing against their interpolation; at 0.04 passers-by leave ghosts
+)
 
 
 class Residuals(NamedTuple):
@@ -28,7 +31,8 @@ class Residuals(NamedTuple):
 
 def slack_of(estimate: Estimate) -> float:
     """Return the displacement, in frame pixels, that explains the residuals of a still scene at edges."""
-    return _ALIASING if estimate.interpolated else float(np.hypot(estimate.camera.noise.misalignment, _UNSETTLED))
+    error = _INTERPOLATION if estimate.as_seen else _UNSETTLED
+    return _ALIASING if estimate.interpolated else float(np.hypot(estimate.camera.noise.misalignment, error))
 
 
 def residuals_of(estimate: Estimate, scene: Array, batch: Batch) -> Residuals:
@@ -37,16 +41,13 @@ def residuals_of(estimate: Estimate, scene: Array, batch: Batch) -> Residuals:
     sampler = estimate.region.sampler(batch, camera.motion)
     lighting = camera.lighting.table[batch.frames].astype(values.dtype)
     gains, offsets = to_module(lighting, module).T[..., None, None, None]
-    seen = sampler.sample(scene, np.nan)
+    seen, slopes = sampler.with_slopes(scene, np.nan)
     usable = seen[:, :1] == seen[:, :1]
     usable = usable if masks is None else usable & (masks[:, None] > 0)
-    seen = np.where(usable, seen, 0)
-    steepness = np.zeros_like(seen)
-    for step, scale in zip(np.eye(2), estimate.scale.tolist(), strict=True):
-        ahead, behind = (sampler.shifted(way * step).sample(scene) for way in (0.5, -0.5))
-        steepness += np.square((ahead - behind) * scale)
-    levels = seen * gains + offsets
+    np.copyto(seen, 0, where=~usable)
     scales = to_module(np.sqrt(camera.noise.precisions(values.shape[1])).astype(values.dtype), module)[:, None, None]
-    return Residuals(
-        (values - levels) * usable * scales, levels, steepness * np.square(gains * scales), usable.astype(values.dtype)
+    down, right = (
+        np.square(each * (gains * scales * scale)) for each, scale in zip(slopes, estimate.scale.tolist(), strict=True)
     )
+    levels, counts = seen * gains + offsets, usable.astype(values.dtype)
+    return Residuals((values - levels) * counts * scales, levels, down + right, counts)

@@ -10,6 +10,7 @@ import numpy as np
 from fastsr.core.arrays import Array
 from fastsr.core.devices import to_module
 from fastsr.core.grid import Box
+from fastsr.losses import Robust
 from fastsr.model.burst import Burst
 from fastsr.priors import Markov
 from fastsr.psf import Kernel, unsmeared
@@ -32,6 +33,7 @@ AfterStep = Callable[[Callable[[], Estimate], list[float]], bool]
 """Sees a way to the estimate and the costs so far, and stops the run by returning True."""
 
 _SETTLING_SCALE = 2  # at 1, the image of a simulated wobbling burst is 0.1 to 0.2 dB worse
+_MEDIAN_NOISE = 1.15  # times: how much larger residuals are against the median of five frames than against the scene
 _ROUGH, _ROUGHER = ConjugateGradient(maxiter=4), ConjugateGradient(maxiter=2)
 
 
@@ -55,6 +57,10 @@ def solve_region(
 ) -> Solution:
     """Carry out a plan on a region. `watch` sees the weights."""
     estimate, costs, recordings = _start(plan, region), list[float](), []
+    loss = plan.loss
+    if plan.unaliased and isinstance(loss, Robust):
+        estimate = replace(estimate, interpolated=False, as_seen=True)
+        loss = replace(loss, tolerance=loss.tolerance * _MEDIAN_NOISE)
 
     def report(constant: float, cost: float, so_far: Callable[[], Estimate]) -> bool:
         costs.append((constant + cost) * region.burst.levels.unit**2)
@@ -62,8 +68,8 @@ def solve_region(
 
     for round_, count in enumerate(plan.steps):
         estimate = _with_refined_motion(estimate, plan) if plan.joint else estimate
-        estimate = judged(estimate, plan.loss)
-        folds, constant = fold_frames(estimate, plan.loss, watch)
+        estimate = judged(estimate, loss)
+        folds, constant = fold_frames(estimate, loss, watch)
         objective, before = Objective(estimate, folds, plan.prior), len(costs)
         recorded = replay[round_] if replay else None
         estimate, recording = descend(estimate, objective, plan, count, recorded, partial(report, constant))

@@ -1,6 +1,7 @@
 """Weighing each sample against an estimate of the image, and folding the weighed samples."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -56,24 +57,28 @@ def _table(estimate: Estimate, loss: Loss) -> Array:
     return table
 
 
+def _verdict_by_pixel(estimate: Estimate) -> Array:
+    """Return the verdict in the middle of each cell of the image, for each plane of a mosaic; or nothing if it is 0."""
+    burst, verdict = estimate.burst, estimate.verdict
+    if verdict is None or not verdict.values.any():
+        return estimate.variable[:0]
+    cells, planes = verdict.cells, np.stack([verdict.values] * (burst.planes // burst.channels))
+    return replace(cells, shift=cells.shift + cells.zoom / 2).enlarged(planes)
+
+
 def weigh(estimate: Estimate, loss: Loss) -> Iterator[Weighed]:
     """Yield each batch with the weights that it deserves against an estimate."""
-    image, table, unit = estimate.image(), _table(estimate, loss), estimate.camera.sigma**2
-    precisions, verdict = (
-        estimate.camera.noise.precisions(estimate.burst.channels).astype(image.dtype),
-        estimate.verdict,
-    )
-    said = image[0, :0] if verdict is None else verdict.values
-    cells = (np.zeros(4) if verdict is None else np.r_[verdict.cells.zoom, verdict.cells.shift]).astype(image.dtype)
-    for group, blur in enumerate(estimate.blurs):
-        scene = blur(image)
+    table, unit = _table(estimate, loss), estimate.camera.sigma**2
+    precisions = estimate.camera.noise.precisions(estimate.burst.channels).astype(table.dtype)
+    said = _verdict_by_pixel(estimate)
+    for group, scene in enumerate(estimate.scenes()):
         for batch, sampler in estimate.passes(estimate.groups[group].frames):
             values, masks = batch.views.values, estimate.camera.unclipped(batch.views, batch.frames)
             masks = with_flow_trust(masks, sampler, estimate, loss)
             weights = estimate.burst.module.empty(sampler.shape, values.dtype)
             sums = np.empty(sampler.shape[0] * sampler.shape[1])
             samples = scene, sampler.geometry, values, weights[:0] if masks is None else masks
-            settings = table[batch.frames], precisions, said, cells, unit
+            settings = table[batch.frames], precisions, said, unit
             parallel.run(kernels.weigh, len(sums), values.size * 20, *samples, *settings, weights, sums)
             yield Weighed(group, batch, sampler, weights, sums.reshape(len(weights), -1).sum(axis=1) * unit)
 

@@ -24,9 +24,9 @@ def signatures(dtype):
     bank, terms = fastsr.priors.Huber(1, 1).field(dtype=dtype).bank, Blur.gaussian(1.0, dtype).forward
     image, views, table, exact = array(3), array(4), array(2), np.float64
     return {
-        frames._sample: (image, where, 0.0, image, views),
+        frames._sample: (image, where, 0.0, image, array(5), views),
         frames._fold: (views, image, table, where, image, array(1), array(1)),
-        frames._residuals: (image, where, views, image, table, array(1), table, array(1), views),
+        frames._residuals: (image, where, views, image, table, array(1), image, views),
         frames._weigh: (views, views, table, 1.0, image, image),
         frames._accumulate: (views, where, views, image, table, array(2, exact), array(3, exact)),
         frames._evidence_of_flow: (views, where, views, image, table, array(2, np.int64), array(4, np.float32)),

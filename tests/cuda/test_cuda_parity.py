@@ -51,6 +51,7 @@ def agree(cupy):
 class TestPassesOverFrames:
     def test_sample(self, agree, sampler, planes, channels):
         agree(lambda image: sampler.sample(image, np.nan), noise(planes, 12, 14))
+        agree(lambda image: sampler.with_slopes(image)[1], noise(planes, 12, 14))
 
     def test_fold(self, agree, sampler, planes, channels):
         arrays = noise(2, channels, 6, 7), noise(planes, 12, 14), noise(4, planes // channels, 12, 14), noise(2, 6, 7)
@@ -63,12 +64,20 @@ class TestPassesOverFrames:
 
         def weigh(image, views, masks, verdict, out):
             losses = np.empty(12)
-            settings = table, np.float32([1, 0.5]), verdict, np.float32([0.25, 0.2, 0.1, 0.3]), 2.0
+            settings = table, np.float32([1, 0.5]), verdict, 2.0
             parallel.run(weights.weigh, 12, 0, image, sampler.geometry, views, masks, *settings, out, losses)
             return losses
 
         masks = np.maximum(noise(2, 6, 7) + 1, 0)
-        agree(weigh, noise(planes, 12, 14), noise(2, channels, 6, 7), masks, noise(5, 5) / 2, 0 * masks, tolerance=2e-4)
+        agree(
+            weigh,
+            noise(planes, 12, 14),
+            noise(2, channels, 6, 7),
+            masks,
+            noise(planes // channels, 12, 14) / 2,
+            0 * masks,
+            tolerance=2e-4,
+        )
 
     def test_gauss_newton(self, agree, sampler, planes, channels):
         camera = np.float32([[1.1, 0.1, 2, 0.5]] * 2)

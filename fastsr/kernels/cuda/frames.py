@@ -13,10 +13,10 @@ from fastsr.kernels.cuda.compiling import cuda_kernel, device_function, launch, 
 from fastsr.kernels.geometry import Geometry
 from fastsr.kernels.weights import SIDE
 
-_anchored, _locate, _bilinear = shared(geometry.anchored), shared(geometry.locate), shared(geometry.bilinear)
+_anchored, _locate = shared(geometry.anchored), shared(geometry.locate)
 _position, _add_value, _add_ties = shared(geometry.position), shared(sampling.add_value), shared(sampling.add_ties)
 _read_row, _compare = shared(weights.read_row), shared(weights.compare)
-_look_up, _evidence, _judge = shared(weights.look_up), shared(weights.evidence), shared(weights.judge)
+_sloping, _evidence, _judge = shared(geometry.sloping), shared(weights.evidence), shared(weights.judge)
 _step_terms, _flow_terms = shared(alignment.step_terms), shared(flow.flow_terms)
 
 _SQUARE, _POWER, _BASE, _VARIANCE, _STEEPNESS, _CLIPPED, _SIGNED, _LINES = range(8)
@@ -45,13 +45,15 @@ def _place(
 
 
 @cuda_kernel
-def _sample(image: Any, where: Geometry, outside: float, none: Any, out: Any) -> None:
+def _sample(image: Any, where: Geometry, outside: float, none: Any, slopes: Any, out: Any) -> None:
     for item in range(cuda.grid(1), out.size // out.shape[1], cuda.gridsize(1)):
         view, row, column = _pixel(item, out)
         index, down, right, counts, _, _ = _place(where, view, row, column, image, none)
         for channel in range(out.shape[1]):
-            value = _bilinear(image, channel * image.shape[1] * image.shape[2], index, down, right)
+            value, slope_y, slope_x = _sloping(image, channel * image.shape[1] * image.shape[2], index, down, right)
             out[view, channel, row, column] = value if counts else outside
+            if slopes.size:
+                slopes[0, view, channel, row, column], slopes[1, view, channel, row, column] = slope_y, slope_x
 
 
 @cuda_kernel
@@ -78,13 +80,12 @@ def _residuals(
     table: Any,
     precisions: Any,
     verdict: Any,
-    cells: Any,
     lines: Any,
 ) -> None:
     channels = views.shape[1]
     for item in range(cuda.grid(1), views.size // channels, cuda.gridsize(1)):
         view, row, column = _pixel(item, views)
-        index, down, right, mask, top, left = _place(where, view, row, column, image, masks)
+        index, down, right, mask, _, _ = _place(where, view, row, column, image, masks)
         given, power, square, level, steepness, signed = _read_row(table, view), 0.0, 0.0, 0.0, 0.0, 0.0
         beyond = 0.0
         for channel in range(channels):
@@ -95,7 +96,7 @@ def _residuals(
             power, square, level, steepness, signed = power + a, square + b, level + c, steepness + d, signed + e
             beyond += f
         lines[_SQUARE, view, row, column], lines[_POWER, view, row, column] = square, power
-        said = _look_up(verdict, cells, top, left) if verdict.size else 0.0
+        said = verdict.flat[index[0]] if verdict.size else 0.0
         found = _evidence(mask, level, square, signed, steepness, beyond, said, given)
         for line in range(_BASE, _LINES):
             lines[line, view, row, column] = found[line - _BASE]
@@ -157,9 +158,9 @@ def _evidence_of_flow(scene: Any, where: Geometry, views: Any, masks: Any, camer
                     )
 
 
-def sample(image: Any, where: Geometry, outside: float, out: Any) -> None:
+def sample(image: Any, where: Geometry, outside: float, slopes: Any, out: Any) -> None:
     """See `fastsr.kernels.sampling.sample`."""
-    launch(_sample, out.size, image, where, float(outside), image[:0], out)
+    launch(_sample, out.size, image, where, float(outside), image[:0], slopes, out)
 
 
 def fold(
@@ -187,14 +188,13 @@ def weigh(
     table: Any,
     precisions: Any,
     verdict: Any,
-    cells: Any,
     unit: float,
     out: Any,
     losses: Any,
 ) -> None:
     """See `fastsr.kernels.weights.weigh`."""
     lines = module_of(out).empty((_LINES + 1, *out.shape), out.dtype)
-    launch(_residuals, out.size, image, where, views, masks, table, precisions, verdict, cells, lines)
+    launch(_residuals, out.size, image, where, views, masks, table, precisions, verdict, lines)
     launch(_weigh, out.size, views, lines, table, unit, out, lines[_LINES])
     losses[...] = to_module(lines[_LINES].sum(axis=2, dtype=np.float64).ravel())
 
