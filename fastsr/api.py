@@ -286,7 +286,7 @@ def warm_up(dtype: DTypeLike = np.float32) -> None:
 
     The cache is specific to the processor's model, and lies beside the package or in ``NUMBA_CACHE_DIR``.
     """
-    frames = np.random.default_rng(0).random((40, 40, 3)).cumsum(axis=0).cumsum(axis=1) % 9
+    frames = np.random.default_rng(0).random((40, 40, 3)).cumsum(axis=0).cumsum(axis=1).astype(dtype) % 9
     super_resolve([frames[shift : shift + 36, :36] for shift in range(3)], 2, motion="dense", dtype=dtype)
     HuberLaplacian(1, 1).evaluate(np.ones((4, 4), dtype))
     ImagingOperator((4, 4), 2, np.eye(3)[None], order="warp-first", dtype=dtype).normal() @ np.ones(64)

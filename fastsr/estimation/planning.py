@@ -28,8 +28,9 @@ _SOFT = 0.5  # the sigma from which one round, weighed against an interpolation,
 # Steps of a round. The first weights are lenient, and each step under them imprints more of what they let through.
 # Where things move, though, the weights are only as good as the image that they are judged against.
 _BRIEF, _MODERATE, _PATIENT, _MOST_STEPS = 3, 6, 10, 100
-_FTOL = 3e-3  # of the prior's value; on simulated bursts the PSNR is then within about 0.05 dB of the optimum's
-_SAMPLED_FTOL = 1.2e-2  # for a large image, whose steps are found on its busiest patches. It halves them for 0.05 dB.
+# The `ftol` and `unseen` of a plan. On simulated bursts the PSNR is then within about 0.05 dB of the optimum's. A large
+# image finds its steps on its busiest patches; half as many cost it 0.05 dB more.
+_TOLERANCES, _LOOSER_TOLERANCES = (3e-3, 0.07), (1.2e-2, 0.28)
 
 
 def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
@@ -46,6 +47,8 @@ def planned(burst: Burst, settings: Settings, statistics: Statistics, patches: P
     joint = estimated and solver.rounds is not None and (camera.motion.dense or request.registration != "landmarks")
     unaliased = automatic and not statistics.dark_ground and _interpolates_well(burst, camera, request)
     steps = _steps(solver, request, camera.motion, automatic=automatic, dark_ground=statistics.dark_ground)
+    large = patches.shape != request.grid.image_shape
+    ftol, unseen = _LOOSER_TOLERANCES if large and not statistics.dark_ground else _TOLERANCES
     plan = Plan(
         grid=request.grid,
         camera=camera,
@@ -56,7 +59,8 @@ def planned(burst: Burst, settings: Settings, statistics: Statistics, patches: P
         loss=Squared() if len(camera.frames) == 1 and isinstance(request.loss, Robust) else request.loss,
         solver=solver,
         steps=steps[-1:] if unaliased else steps,
-        ftol=(_FTOL if patches.shape == request.grid.image_shape else _SAMPLED_FTOL) if automatic else 0.0,
+        ftol=ftol if automatic else 0.0,
+        unseen=unseen,
         start=request.start,
         unaliased=unaliased,
         flow_rounds=_flow_rounds(camera, request.grid.scale) if estimated and not joint else 0,

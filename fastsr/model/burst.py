@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from fastsr.core import parallel
 from fastsr.core.arrays import MOST_RATIO, Array, Shape, choose, finite, working_type
 from fastsr.core.devices import for_threads, module_for, module_of, to_module
+from fastsr.kernels import unpacking
 from fastsr.model.blur import Blur
 from fastsr.model.calibration import Calibration, raised
 from fastsr.model.defects import Defects, find_fills
@@ -22,6 +23,7 @@ from fastsr.model.stack import STRIP, Stack
 
 MOSAICS = {"RGGB": [[0, 1], [1, 2]], "BGGR": [[2, 1], [1, 0]], "GRBG": [[1, 0], [2, 1]], "GBRG": [[1, 2], [0, 1]]}
 
+_CHUNK = 1 << 17  # values that are converted at once, so that they stay in the cache
 _MOST_GAMMA = 3.0  # pictures have 1.8 to 2.6
 _HEAVIEST = 30.0  # the most that a mask counts, in full weights; a few heavier samples would stall the solver
 _THINNED = 0.75  # the density below which a burst is thinned
@@ -186,7 +188,8 @@ class Burst:
         """CuPy if the frames lie on a GPU or their windows come out on one, else NumPy."""
         return module_for("cuda") if self.stack.on_device else self.module
 
-    def _each(self, read: Callable[[int], None], count: int, work: float) -> None:
+    def each(self, read: Callable[[int], None], count: int, work: float) -> None:
+        """Do as `fastsr.core.parallel.each`, for an action that reads frames."""
         # Threads that took turns at one video would make its decoder seek for every frame.
         work = 0 if getattr(self.stack.frames, "sequential", False) else work
         parallel.each(for_threads(read, self.any_module), count, work)
@@ -195,24 +198,20 @@ class Burst:
         """Return the windows whose first pixels are at the (view, 2) `origins`, less the shading of `lighting`."""
         module, exact = self.module, np.result_type(self.stack.frames.dtype, self.dtype)
         values = module.empty((len(frames), self.channels, *shape), self.dtype)
-        centres = module.asarray(self.levels.centres[:, None, None], exact)
-        factors = module.asarray(1 / self.levels.units[:, None, None], exact)
+        stored = len(self.levels.centres)
+        levels = np.array([self.levels.centres, self.channels / stored / self.levels.units], exact)
         masks: dict[int, Array] = {}
 
         def read(view: int) -> None:
             (top, left), frame = origins[view].tolist(), int(frames[view])
             raw, mask = self.stack.window(frame, slice(top, top + shape[0]), slice(left, left + shape[1]))
-            out = values[view] if raw.shape[2] == self.channels else module.empty((raw.shape[2], *shape), self.dtype)
-            with np.errstate(over="ignore", invalid="ignore"):  # masked pixels may hold anything
-                shifted = np.subtract(
-                    to_module(raw, module).transpose(2, 0, 1), centres, out=out if exact == self.dtype else None
-                )
-                np.multiply(shifted, factors, out=out)
+            out, rows = values[view], max(_CHUNK // raw[0].size, 1)
+            for first in range(0, len(raw), rows):
+                chunk = to_module(raw[first : first + rows], module).astype(exact, order="C")
+                parallel.run(unpacking.unpack, len(chunk), 0, chunk.reshape(len(chunk), -1), levels, first, out)
             if self.pattern is not None:
-                out -= to_module(self.pattern[:, top : top + shape[0], left : left + shape[1]], module)
-            if len(out) > self.channels:
-                with np.errstate(over="ignore", invalid="ignore"):
-                    out = out.mean(axis=0, keepdims=True, out=values[view])
+                pattern = to_module(self.pattern[:, top : top + shape[0], left : left + shape[1]], module)
+                out -= pattern if len(pattern) == len(out) else pattern.mean(axis=0)
             if lighting is not None and lighting.shading is not None:
                 nodes = module.asarray(lighting.shading[frame][None], self.dtype)
                 out -= enlarged(nodes, shape, 1 / lighting.spacing, origins[view] / lighting.spacing)
@@ -220,7 +219,7 @@ class Burst:
                 masks[view] = to_module(mask, module)
                 module.copyto(out, 0, where=masks[view] == 0)
 
-        self._each(read, len(frames), values.size * 2 if shape[0] * shape[1] > 50_000 else 0)
+        self.each(read, len(frames), values.size * 2 if shape[0] * shape[1] > 50_000 else 0)
         weights = module.ones((len(frames), *shape), self.dtype) if masks else None
         for view, mask in masks.items() if weights is not None else ():
             weights[view] = self.weights_of(mask)  # type: ignore[index]
@@ -267,7 +266,7 @@ class Burst:
                     totals[place] = to_module(blur((weights[:, None] > 0).astype(np.float32), rows=kept)[..., ::step])
                 sums[place] = to_module(blur(grey, rows=kept)[..., ::step])
 
-        self._each(shrink, -(-len(frames) // together), len(frames) * height * width * 3)
+        self.each(shrink, -(-len(frames) // together), len(frames) * height * width * 3)
         if totals.min() > 0.999:
             return Views(sums, None)
         # The mean is lopsided at the rim of a gap, but not under a mask that thins the pixels evenly.

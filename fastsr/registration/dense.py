@@ -1,8 +1,9 @@
 """Dense motion: a flow on a grid of nodes, on top of each frame's matrix, as fine as the scene needs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from fastsr.registration.flow_regions import simplified
 from fastsr.registration.flow_step import respaced
 from fastsr.registration.flow_windows import sharpened
 from fastsr.registration.pyramid import Pyramid
+
+Value = TypeVar("Value")
 
 _WIDEST = 24  # frame pixels between two nodes; the halo of a tile grows with it
 _MOST_NODES = 4_000_000  # of all frames together, unless they are about `_WIDEST` apart
@@ -68,6 +71,12 @@ class Thumbnails:
         """Return a frame's motion without any flow."""
         return Motion(self.motion.matrices[[frame]])
 
+    def map(self, action: Callable[[int], Value], frames: Array) -> list[Value]:
+        """Return ``action(frame)`` for some frames, several at a time."""
+        results, work = dict[int, Value](), 100.0 * len(frames) * np.prod(self._target.shape)
+        self.burst.each(lambda index: results.update({index: action(int(frames[index]))}), len(frames), work)
+        return [results[index] for index in range(len(frames))]
+
 
 def register_dense(thumbnails: Thumbnails, spacing: int) -> Motion:
     """Return the motion with a flow added, which is found on nodes `FINE` or `SMOOTH` thumbnail pixels apart."""
@@ -79,18 +88,22 @@ def register_dense(thumbnails: Thumbnails, spacing: int) -> Motion:
         final *= 2
 
     nodes = np.zeros((burst.count, 2, *node_shape(burst.shape, final)), np.float32)
-    for frame, pair, found in (_fine_flows if spacing == FINE else _smooth_flows)(thumbnails):
+
+    def keep(frame: int, pair: Pair, found: Motion) -> None:
         motion = respaced(found, burst.shape, final)
         motion = motion if reference is None else sharpened(burst, frame, reference, motion, pair, fine=spacing == FINE)
         nodes[frame] = np.asarray(motion.nodes)[0]
+
+    def follow_smoothly(frame: int) -> None:
+        pair = thumbnails.pair(frame)  # half its resolution will do
+        keep(frame, pair, pair.halved.smoothly_followed(thumbnails.matrix(frame), SMOOTH * step))
+
+    if spacing == FINE:
+        for each in _fine_flows(thumbnails):
+            keep(*each)
+    else:
+        thumbnails.map(follow_smoothly, thumbnails.others)
     return replace(thumbnails.motion, nodes=nodes, spacing=final, model="dense")
-
-
-def _smooth_flows(thumbnails: Thumbnails) -> Iterator[tuple[int, Pair, Motion]]:
-    """Yield each frame with its flow, for which half the resolution will do."""
-    for frame in thumbnails.others.tolist():
-        pair = thumbnails.pair(frame)
-        yield frame, pair, pair.halved.smoothly_followed(thumbnails.matrix(frame), SMOOTH * thumbnails.step)
 
 
 def _fine_flows(thumbnails: Thumbnails) -> Iterator[tuple[int, Pair, Motion]]:

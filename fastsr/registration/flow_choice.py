@@ -36,7 +36,7 @@ def needed_spacing(thumbnails: Thumbnails, *, drifting: bool = False) -> int | N
     soft, edge = replace(thumbnails, blur=blur), int(_EDGE * blur / thumbnails.step)
     tried = others[np.linspace(0, len(others) - 1, min(_TRIED, len(others))).round().astype(int)]
     slack = _DISPLACEMENT + _THINNED_DISPLACEMENT * thumbnails.burst.thinned / thumbnails.step
-    trials = (_trial(soft.pair(frame), soft.matrix(frame), edge, slack) for frame in tried)
+    trials = soft.map(lambda frame: _trial(soft.pair(frame), soft.matrix(frame), edge, slack), tried)
     energies, misses = zip(*trials, strict=True)
     smooth, rigid = np.sum(energies, axis=0)
     # A flow finds a likeness of almost anything, even of a passer-by that the reference does not show. But only where

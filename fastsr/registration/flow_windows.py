@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastsr.core import parallel
-from fastsr.core.devices import for_threads, to_module
+from fastsr.core.devices import to_module
 from fastsr.core.grid import Box, affine, corners, transform
 from fastsr.model.burst import Burst, Views
 from fastsr.model.motion.motion import Motion, node_shape
@@ -43,7 +42,7 @@ def sharpened(burst: Burst, frame: int, reference: int, motion: Motion, thumbnai
         )
         new[..., *owned.slices()] = np.asarray(found.nodes)[..., *owned.slices(corner)]
 
-    parallel.each(for_threads(sharpen, burst.any_module), int(counts.prod()), 10.0 * burst.shape[0] * burst.shape[1])
+    burst.each(sharpen, int(counts.prod()), 10.0 * burst.shape[0] * burst.shape[1])
     return replace(motion, nodes=new)
 
 
@@ -51,7 +50,7 @@ def _picture(burst: Burst, frame: int, box: Box, step: int) -> Picture:
     """Return a window of a frame, at a step that is a power of two."""
     source = burst.on("cuda" if burst.stack.on_device else "cpu").in_grey()
     values, weights = source.views(np.array([frame]), np.array([box.corner]), box.shape)
-    grey = to_module(np.clip(values, *burst.levels.limits)).astype(np.float32, copy=False)
+    grey = to_module(np.clip(values, *burst.levels.limits, out=values)).astype(np.float32, copy=False)
     usable = None if weights is None else to_module(weights > 0).astype(np.float32)
     picture = Picture(Views(grey, usable), 1, box.shape)
     while picture.step < step:

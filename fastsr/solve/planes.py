@@ -20,7 +20,6 @@ from fastsr.solvers import Step
 from fastsr.solvers.minimize import Status, minimize
 
 _DENSER = 1.3  # times the density of samples that step lengths were found for, beyond which they would overshoot
-_UNSEEN = 1.3  # times the noise and the root of `ftol`: a faint plane is done once a step changes the image by less
 
 
 class Recording(NamedTuple):
@@ -73,7 +72,7 @@ def descend(
         )
         coefficients = (replay and replay.coefficients[plane]) or None
         most = len(coefficients) if coefficients else math.ceil(count * math.sqrt(strength)) if plane else count
-        unseen = _UNSEEN * math.sqrt(plan.ftol) * plan.camera.sigma / strength
+        unseen = plan.unseen * plan.camera.sigma / strength
         found = minimize(
             problem._replace(coefficients=coefficients),
             start,

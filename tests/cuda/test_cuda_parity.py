@@ -6,7 +6,7 @@ import fastsr
 from fastsr import ImagingOperator, Motion, priors, super_resolve
 from fastsr.core import parallel
 from fastsr.core.grid import resizing
-from fastsr.kernels import flow, weights
+from fastsr.kernels import flow, unpacking, weights
 from fastsr.model.blur import Blur
 from fastsr.model.burst import MOSAICS, Views
 from fastsr.model.fold import Fold
@@ -114,6 +114,16 @@ def test_priors(agree, name):
 def test_vectors(agree):
     agree(lambda x, y: dot(combine(2, x, -3, y, y), mix(noise(3, 3), x)), noise(3, 4, 5), noise(3, 4, 5) ** 2)
     agree(lambda *arrays: np.array(advance(0.7, *arrays)), *(noise(2, 4, 5) + offset for offset in range(4)))
+
+
+@pytest.mark.parametrize("planes", [1, 3])
+def test_unpack(agree, planes):
+    levels = noise(2, 3)
+    agree(
+        lambda pixels, out: parallel.run(unpacking.unpack, 2, 0, pixels, levels, 1, out),
+        noise(2, 15),
+        noise(planes, 4, 5),
+    )
 
 
 @pytest.mark.parametrize("order", ["blur-first", "warp-first"])

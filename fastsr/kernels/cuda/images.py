@@ -169,6 +169,12 @@ def mix(matrix: Any, image: Any, out: Any) -> None:
     launch(_mix, out.size, matrix, image, out)  # a product of matrices would need cuBLAS
 
 
+def unpack(pixels: Any, levels: Any, top: int, out: Any) -> None:
+    """See `fastsr.kernels.unpacking.unpack`."""
+    planes = ((pixels.reshape(len(pixels), -1, levels.shape[1]) - levels[0]) * levels[1]).transpose(2, 0, 1)
+    out[:, top : top + len(pixels)] = planes if len(planes) == len(out) else planes.sum(axis=0)
+
+
 KERNELS: dict[str, Callable[..., None]] = {
-    each.__name__: each for each in (blur, decimate, expand, normal, gradient, combine, dot, advance, mix)
+    each.__name__: each for each in (blur, decimate, expand, normal, gradient, combine, dot, advance, mix, unpack)
 }
