@@ -7,6 +7,7 @@ from fastsr import losses, priors, psf, scenes, solvers
 from fastsr.api import register, super_resolve, warm_up
 from fastsr.core.version import __version__
 from fastsr.metrics import psnr, ssim
+from fastsr.model.gamma import Gamma
 from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import Blocks
@@ -25,6 +26,7 @@ __all__ = [
     "Blocks",
     "Cancelled",
     "Flaws",
+    "Gamma",
     "ImagingOperator",
     "Lighting",
     "Motion",

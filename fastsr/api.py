@@ -15,6 +15,7 @@ from fastsr.estimation.pattern import find_pattern, fits_in_memory
 from fastsr.estimation.planning import choose
 from fastsr.losses import Loss
 from fastsr.model.burst import Burst
+from fastsr.model.gamma import Gamma
 from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import Blocks
@@ -56,8 +57,9 @@ def super_resolve(
     psf: PSFLike | None = None,
     noise: Noise | float | Sequence[float] | None = None,
     saturation: float | None = None,
-    gamma: float = 1.0,
+    gamma: Gamma | float | None = None,
     pattern: ArrayLike | bool = True,
+    enlargement: float | None = None,
     prior: Prior | str = "huber-blend",
     loss: Loss | str = "robust",
     solver: Solver | str = "cg",
@@ -129,11 +131,15 @@ def super_resolve(
     saturation : float, optional
         The value from which samples are clipped, such as a raw file's white level. They count only as lower bounds.
         By default it is the greatest value if many samples have it, and else the greatest of the frames' type.
-    gamma : float
-        The power of the frames' values that is the light, such as 2.2 for sRGB. The image is solved as light, and
-        encoded as the frames are. `lighting`, `noise`, `pattern`, `prior` and the costs then describe that light.
+    gamma : float or Gamma, optional
+        The power of the frames' values that is the light, which the lens mixed: 2.2 for sRGB, and 1 for linear frames.
+        It is estimated for frames of eight bits, and is otherwise 1. The image is encoded as the frames are.
     pattern : bool or (h, w[, C]) array
         Whether to estimate offsets that stay with the sensor's pixels and columns, or the ones to take off.
+    enlargement : float, optional
+        By how much the frames were enlarged from their sensor, as by a digital zoom. The image is then made of the
+        sensor's pixels, which `psf`, `noise`, `lighting` and `pattern` describe. It is estimated unless one of those,
+        or anything else in the frames' own pixels but `motion`, is given.
     prior : str or an object of `fastsr.priors`
         ``"none"``, ``"tikhonov"``, ``"gaussian"``, ``"gaussian-process"``, ``"huber"``, ``"huber-laplacian"``,
         ``"huber-directional"``, ``"huber-blend"``, ``"tv"``, ``"btv"`` or ``"learned"``, or your own

@@ -1,18 +1,24 @@
 """The first stage: checking all that the user gave, and then masking what is no part of the scene."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from fastsr.core.arrays import expect_temporaries
-from fastsr.core.grid import Scale
+from fastsr.core.grid import Grid, Scale
+from fastsr.estimation.enlargement import find_enlargement
 from fastsr.model.burst import Burst
 from fastsr.priors import Markov
 from fastsr.registration.sensor import find_defects
-from fastsr.request import Request, checked_saturation
+from fastsr.request import MOST_SCALE, Request, checked_saturation
 from fastsr.solvers import ConjugateGradient
 from fastsr.tiling.delivery import Delivery, memory_for_views
+
+_OF_STORED_PIXELS = "roi", "bayer", "pointing"
+_OF_THE_SENSOR = "psf", "noise", "pattern", "lighting", "registration", "masks", "dark", "flat"
+_SMALLEST_SENSOR = 8  # pixels a side
 
 
 def prepare(frames: Any, scale: Scale, keywords: Mapping[str, Any]) -> tuple[Burst, Request, Delivery]:
@@ -20,7 +26,8 @@ def prepare(frames: Any, scale: Scale, keywords: Mapping[str, Any]) -> tuple[Bur
     memory = memory_for_views(keywords["memory"])
     burst = Burst.of(frames, keywords["masks"], keywords["bayer"], keywords["dtype"]).on(keywords["device"])
     burst = burst.calibrated(keywords["dark"], keywords["flat"], checked_saturation(keywords["saturation"]))
-    burst = burst.decoded(keywords["gamma"]).described(keywords["pointing"], keywords["exposure_times"])
+    burst = burst.described(keywords["pointing"], keywords["exposure_times"])
+    burst = burst.reduced(_enlargement(burst, scale, keywords))
     request = Request.of(burst, scale, keywords, memory)
     _check_device(burst, request, posterior=bool(keywords["uncertainty"] or keywords["samples"]))
     delivery = Delivery.of(keywords)
@@ -31,6 +38,23 @@ def prepare(frames: Any, scale: Scale, keywords: Mapping[str, Any]) -> tuple[Bur
         burst = burst.without(defects)
         request = Request.of(burst, scale, keywords, memory)
     return burst if isinstance(request.pattern, bool) else burst.less(request.pattern), request, delivery
+
+
+def _enlargement(burst: Burst, scale: Scale, keywords: Mapping[str, Any]) -> float:
+    """Return the one that is given, or else that which is found, if nothing else speaks of the frames' own pixels."""
+    tied = [name for name in _OF_STORED_PIXELS if keywords[name] is not None]
+    tied += ['extent="union"'] * (keywords["extent"] == "union")
+    if (given := keywords["enlargement"]) is None:
+        described = any(not isinstance(keywords[name], bool | str | None) for name in _OF_THE_SENSOR)
+        found = 1.0 if tied or described else find_enlargement(burst)
+        return found if found * Grid.of(burst.shape, scale).scale.max() <= MOST_SCALE else 1.0
+    if not (isinstance(given, Real) and 1 <= float(given) <= max(min(burst.shape) / _SMALLEST_SENSOR, 1)):
+        raise ValueError(
+            f"enlargement must be a number from 1 that leaves {_SMALLEST_SENSOR} pixels a side, not {given!r}"
+        )
+    if tied and given != 1:
+        raise ValueError(f"enlargement does not go with {tied[0]}")
+    return float(given)
 
 
 def _check_device(burst: Burst, request: Request, *, posterior: bool) -> None:

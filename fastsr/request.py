@@ -11,7 +11,7 @@ from fastsr import losses, priors, solvers
 from fastsr.core.arrays import MOST_RATIO, Array, choose, finite
 from fastsr.core.grid import Box, Grid, Scale
 from fastsr.model.burst import Burst
-from fastsr.model.calibration import raised
+from fastsr.model.gamma import Gamma
 from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import GENERATORS, Blocks
@@ -60,6 +60,7 @@ class Request:
     psfs: tuple[PSF, ...] | None
     """Without the `sharpening`."""
     sharpening: Sharpening | None
+    gamma: Gamma | None
     pattern: Array | bool
     """The (channel, row, col) offsets of the sensor, or whether to look for any."""
     noise: Noise | None
@@ -84,7 +85,7 @@ class Request:
         """Check the keywords against a burst."""
         grid = _grid(burst, scale, keywords["roi"])
         motion, guess = keywords["motion"] if isinstance(keywords["motion"], Guess) else (keywords["motion"], None)
-        motion = _motion(burst, motion)
+        motion, guess = _motion(burst, motion), guess and guess.resized(burst.stored_shape, burst.shape)
         psfs, sharpening = _psfs(burst, grid, keywords["psf"])
         prior = _part(keywords["prior"], priors.Prior, priors.NAMED, "prior")
         start = _start(burst, grid, keywords["x0"])
@@ -99,6 +100,7 @@ class Request:
             lighting=_lighting(burst, keywords["lighting"]),
             psfs=psfs,
             sharpening=sharpening,
+            gamma=_gamma(keywords["gamma"]),
             pattern=_pattern(burst, keywords["pattern"]),
             noise=_noise(burst, keywords["noise"]),
             saturation=checked_saturation(keywords["saturation"]),
@@ -128,9 +130,10 @@ def _part(given: Any, kind: Any, named: dict[str, Any], keyword: str) -> Any:
 
 
 def _grid(burst: Burst, scale: Scale, roi: Sequence[int] | None) -> Grid:
-    grid = Grid.of(burst.shape, scale, None if roi is None else _box(burst, roi))
+    grid = Grid.of(burst.stored_shape, scale, None if roi is None else _box(burst, roi))
+    grid = grid if burst.enlargement == 1 else grid.of_frames(burst.shape)
     if grid.scale.max() > MOST_SCALE:
-        raise ValueError(f"scale may be at most {MOST_SCALE}, not {scale!r}")
+        raise ValueError(f"scale may be at most {MOST_SCALE / burst.enlargement:g}, not {scale!r}")
     return grid
 
 
@@ -178,8 +181,8 @@ def _motion(burst: Burst, motion: Any) -> Motion | str:
     if isinstance(motion, str):
         return _one_of(MODELS, motion, "motion")
     given = motion if isinstance(motion, Motion) else Motion.from_matrices(motion)
-    given.check(burst.shape, burst.count)
-    return given
+    given.check(burst.stored_shape, burst.count)
+    return given.resized(burst.stored_shape, burst.shape)
 
 
 def _registration(method: Any, motion: Motion | str) -> Blocks | str | None:
@@ -222,6 +225,10 @@ def _oversampling(grid: Grid, factor: Any, psfs: tuple[PSF, ...] | None, prior: 
     if tied and factor != 1:
         raise ValueError("with oversampling, a PSF kernel needs its own: use fastsr.psf.Kernel(values, oversampling)")
     return int(factor)
+
+
+def _gamma(gamma: Any) -> Gamma | None:
+    return gamma if isinstance(gamma, Gamma | None) else Gamma(gamma)
 
 
 def _pattern(burst: Burst, pattern: Any) -> Array | bool:
@@ -271,7 +278,7 @@ def _start(burst: Burst, grid: Grid, x0: Any) -> Array | str | None:
         return _one_of(("bilinear",), x0, "x0, unless it is an image,")
     if (start := finite(x0, "x0")).shape != (shape := burst.output_shape(grid.image_shape)):
         raise ValueError(f"x0 must have the output's shape {shape}, not {start.shape}")
-    start = (raised(np.atleast_3d(start), burst.gamma) - burst.levels.centres) / burst.levels.units
+    start = (np.atleast_3d(start) - burst.levels.centres) / burst.levels.units
     if np.abs(start).max() > MOST_RATIO:
         raise ValueError("x0 is out of all proportion to the frames; give it in their units")
     return np.array(np.moveaxis(start, 2, 0), burst.dtype, order="C")

@@ -40,8 +40,8 @@ class Result:
     motion : Motion
     lighting : Lighting
     settings : dict
-        The keywords `psf`, `pattern`, `noise`, `prior`, `loss`, `solver` and `oversampling` as they were chosen, to
-        pass back in.
+        The keywords `psf`, `gamma`, `pattern`, `enlargement`, `noise`, `prior`, `loss`, `solver` and `oversampling`
+        as they were chosen, to pass back in.
     reference : int or None
         The reference frame, or None for the mean of the frames.
     used : ndarray of int
@@ -92,7 +92,7 @@ class Result:
     grid: Grid
     may_have_gaps: bool
     tiles: int
-    _pitch: int
+    _pitch: float
 
     @property
     def rejected(self) -> dict[int, str]:  # noqa: D102
@@ -116,7 +116,7 @@ class Result:
     @cached_property
     def density(self) -> Array:
         """The (H, W) number of samples to an output pixel, before masks and weights."""
-        return coverage.density(self.motion.select(self.used), self.grid)
+        return coverage.density(self.motion.select(self.used), self.grid) / float(self.settings["enlargement"] ** 2)
 
     @cached_property
     def covered(self) -> Array:
@@ -159,7 +159,9 @@ def assemble(burst: Burst, plan: Plan, delivery: Delivery, outcome: Outcome) -> 
     pattern = None if burst.pattern is None else np.moveaxis(burst.pattern, 0, 2) * burst.levels.units
     settings = {
         "psf": psfs[0] if len(set(psfs)) == 1 else psfs,
+        "gamma": camera.gamma,
         "pattern": False if pattern is None else pattern.reshape(burst.stack.shape[1:]),
+        "enlargement": burst.enlargement,
         "noise": camera.noise.converted(*to_input),
         "prior": plan.prior,
         "loss": plan.loss,
@@ -170,20 +172,29 @@ def assemble(burst: Burst, plan: Plan, delivery: Delivery, outcome: Outcome) -> 
         image=delivery.image.array,
         std=delivery.std,
         samples=delivery.samples,
-        motion=outcome.motion,
+        motion=outcome.motion.resized(burst.shape, burst.stored_shape),
         lighting=camera.lighting.converted(*to_input),
         settings=settings,
         reference=camera.reference,
         used=camera.frames,
         defects=burst.stack.defects,
         trust=outcome.trust,
-        weights=outcome.weights,
+        weights=_of_stored_pixels(outcome.weights, burst),
         weight_map=outcome.weight_map,
         costs=outcome.costs,
         status=outcome.status,
         holdout_gain=plan.holdout_gain,
-        grid=plan.grid.output,
+        grid=plan.grid.output if burst.enlargement == 1 else plan.grid.output.of_frames(burst.stored_shape),
         may_have_gaps=delivery.mark_unseen,
         tiles=outcome.tiles,
-        _pitch=burst.pitch,
+        _pitch=burst.pitch * burst.enlargement,
     )
+
+
+def _of_stored_pixels(weights: Array | None, burst: Burst) -> Array | None:
+    """Give each pixel of enlarged frames the weight of the sensor's pixel that it lies in."""
+    if weights is None or burst.enlargement == 1:
+        return weights
+    sizes = zip(burst.stored_shape, burst.shape, strict=True)
+    rows, columns = (((np.arange(stored) + 0.5) * size / stored).astype(int) for stored, size in sizes)
+    return weights[:, rows[:, None], columns]

@@ -51,6 +51,7 @@ class _Lead(NamedTuple):
     plan: Plan
     noise: float
     pattern: Array | None
+    enlargement: float
 
 
 def super_resolve_video(
@@ -115,13 +116,15 @@ def _restored(
 ) -> tuple[Result, _Lead]:
     """Restore a window with the settings of the `lead`, if it has one and they suit; else it takes the lead."""
     with parallel.using(keywords["workers"]):
-        burst, request, delivery = prepare(frames, scale, keywords)
+        burst, request, delivery = prepare(
+            frames, scale, keywords | ({"enlargement": lead.enlargement} if lead else {})
+        )
         if lead and (followed := _followed(burst, request, lead, delivery.executor.call)):
             burst, plan = followed
         else:
             burst, plan = plan_for(burst, request, delivery.executor.call)
             pattern = None if burst.pattern is None else burst.pattern * burst.levels.units[:, None, None]
-            lead = _Lead(number, plan, plan.camera.sigma * burst.levels.unit, pattern)
+            lead = _Lead(number, plan, plan.camera.sigma * burst.levels.unit, pattern, burst.enlargement)
         delivery = replace(delivery.with_room(burst, plan.grid.output, keywords), like_tiles=False)
         return assemble(burst, plan, delivery, solve_tiles(burst, plan, delivery)), lead
 

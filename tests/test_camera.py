@@ -103,10 +103,10 @@ def test_brackets_merge_into_their_full_range():
     assert np.median(result.image[bright] / burst.truth[bright]) == pytest.approx(1, abs=0.03)
 
 
-def test_gamma_solves_in_linear_light_and_encodes_again():
+def test_a_given_gamma_keeps_bright_things_from_bleeding():
     burst = shoot(scene=fastsr.scenes.chart((176, 176)), noise=0.05, photons=20_000, gamma=2.2)
     frames, last = burst.frames.round().astype(np.uint8), []
-    plain = fastsr.super_resolve(frames, 2, psf=0.35)
+    plain = fastsr.super_resolve(frames, 2, psf=0.35, gamma=1)
     linear = fastsr.super_resolve(frames, 2, psf=0.35, gamma=2.2, uncertainty=True, callback=last.append)
     assert gain(linear.image.clip(0, 255), burst) > gain(plain.image.clip(0, 255), burst) + 0.5
     assert np.median(last[-1].image) == pytest.approx(np.median(burst.truth), abs=3)
@@ -155,7 +155,11 @@ def test_no_camera_ends_plainly_below_interpolation(camera):
         {"pattern": "yes"},
         {"oversampling": 3},
         {"gamma": 0.45},
-        {"gamma": 2.2, "dark": np.zeros((64, 80))},
+        {"gamma": "srgb"},
+        {"enlargement": 0.5},
+        {"enlargement": 30},
+        {"enlargement": 2, "roi": (0, 0, 20, 20)},
+        {"enlargement": 2, "extent": "union"},
         {"oversampling": 2, "psf": np.ones((3, 3))},
     ],
 )

@@ -67,6 +67,10 @@ class Grid:
         rows, columns = (size // self.oversampling * factor for size in self.image_shape)
         return replace(self, image_shape=(rows, columns), oversampling=factor)
 
+    def of_frames(self, frame_shape: Shape) -> "Grid":
+        """Return the grid of the same output over all of frames of another shape."""
+        return replace(self, frame_shape=frame_shape, box=Box((0, 0), frame_shape))
+
     @property
     def output(self) -> "Grid":
         """The grid of the image that is delivered."""

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from fastsr.estimation.features import features_of
+from fastsr.estimation.features.textures import widest_sigma
 from fastsr.estimation.fitted import Choice, choice_for
 from fastsr.estimation.scene import Statistics
 from fastsr.estimation.survey import Survey, survey
-from fastsr.estimation.widest import widest_sigma
+from fastsr.model.burst import Burst
 from fastsr.model.sharpening import MOST_SHARPENING, Sharpening
 from fastsr.psf import unsmeared
 from fastsr.request import FINE_ENOUGH, Request
@@ -38,7 +39,12 @@ def chosen(
         found, choice = _unsharpened(found, amount, statistics, request)
         if amount > _STRONG and choice.sharpening:
             found, choice = _unsharpened(found, amount + choice.sharpening * (1 + amount), statistics, request)
-    return found, choice
+    return found, choice if may_have_gamma(found.estimate.burst, statistics) else choice._replace(gamma=1.0)
+
+
+def may_have_gamma(burst: Burst, statistics: Statistics) -> bool:
+    """Return whether the frames can be pictures for the eye. Those of instruments must keep their sums."""
+    return burst.levels.eight_bits and burst.mosaic is None and not statistics.dark_ground
 
 
 def _unsharpened(found: Survey, amount: float, statistics: Statistics, request: Request) -> tuple[Survey, Choice]:
@@ -63,6 +69,6 @@ def _choice(features: dict[str, float], found: Survey, request: Request) -> Choi
     if features["dark ground"]:  # spots may have a size of their own, and shrinking them would only make rings
         choice = choice.at_most(USUAL_SIGMA)
     if told is None and choice.sigma > _HARMLESS:
-        choice = choice.at_most(max(widest_sigma(found), _HARMLESS))
+        choice = choice.at_most(max(widest_sigma(features), _HARMLESS))
     # Near a scale of one the image is close to the scene as it is, so a wrong width would be most of its error.
     return choice.spared(USUAL_SIGMA) if request.grid.output.scale.max() < FINE_ENOUGH else choice

@@ -25,6 +25,7 @@ _SLACKS = 0.5, 0.1, 0.02  # frame pixels of displacement that the fit tolerates 
 # The changes of C, gain, offset and shift that are assumed before any data.
 _LIKELY = np.array([1, 1, 1, 0.3, 10, 1, 1])
 _SIGNIFICANT = 3.0  # standard errors
+_DOUBT = 2.0  # times its variance by chance, which the scatter of ten frames' lighting exceeds one time in thirty
 _WIDEST = 9.0  # frame pixels squared; the frames' detail is gone long before
 _MOST_GROUPS = 4  # each costs a fold, and a product in every step
 _ALIKE = 0.1  # frame pixels squared between the blurs of a group: a tenth of the contrast at 4 pixels a wave
@@ -48,6 +49,7 @@ def fit_exposures(estimate: Estimate, scene: Array, batch: Batch) -> Array:
     """Return, for each frame of a batch, the change of C's yy, yx and xx, of its gain and of its offset.
 
     The sixth number is the change of C below which another blur makes too little difference to be believed.
+    The last two are the standard errors of the gain and the offset.
     """
     camera, frames = estimate.camera, np.unique(batch.frames)
     values, masks = batch.views.below(camera.ceiling)
@@ -78,17 +80,17 @@ def fit_exposures(estimate: Estimate, scene: Array, batch: Batch) -> Array:
         edges.shape
     )
     sigmas = camera.noise.sigmas[frames]
-    changes, left = _robust_fit(terms, counts, (sigmas[:, None] ** 2).astype(seen.dtype) * _PASSED, edges)
+    changes, chance, left = _robust_fit(terms, counts, (sigmas[:, None] ** 2).astype(seen.dtype) * _PASSED, edges)
     bending = np.abs(bends[0] + bends[2])
     power = np.vecdot(counts * bending, bending) + 1e-18
     noisy = _FAINT * sigmas * np.sqrt(counts.sum(axis=1) / power)
     # Shadows that move and fields that ripen change the fine contrast too, but leave much that no blur explains.
     unexplained = np.vecdot(counts * bending, np.abs(left)) / power
-    return np.column_stack([changes[:, :5], np.maximum(noisy, unexplained)])
+    return np.column_stack([changes[:, :5], np.maximum(noisy, unexplained), chance[:, 3:5]])
 
 
-def _robust_fit(terms: Array, counts: Array, noise: Array, edges: Array) -> tuple[Array, Array]:
-    """Fit the last of (frame, term, sample) by the others, and return what is left too.
+def _robust_fit(terms: Array, counts: Array, noise: Array, edges: Array) -> tuple[Array, Array, Array]:
+    """Fit the last of (frame, term, sample) by the others, and return the standard errors and what is left too.
 
     Changes of C that chance explains are dropped.
     """
@@ -105,13 +107,17 @@ def _robust_fit(terms: Array, counts: Array, noise: Array, edges: Array) -> tupl
         left = terms[:, -1] - np.einsum("ft,ftn->fn", changes.astype(terms.dtype), terms[:, :-1])
     errors = np.sqrt(np.abs(np.diagonal(inverses, axis1=1, axis2=2)) * variances[:, None])
     changes[(np.abs(changes) < _SIGNIFICANT * errors)[:, :3].all(axis=1), :3] = 0
-    return changes, left
+    return changes, errors, left
 
 
 def relit_by(camera: Camera, changes: Array) -> Lighting:
     """Return the lighting after the changes of `fit_exposures`."""
     table, used = camera.lighting.table.copy(), camera.frames
-    relit_table = anchored_lighting(relit(table[used], changes[:, 3:5]), camera.anchors)
+    fitted = relit(table[used], changes[:, 3:5])
+    # The reference's error would pass to the whole image, so differences that chance explains are dropped.
+    deviations, chance = fitted - fitted.mean(axis=0), _DOUBT * np.median(changes[:, 6:] ** 2, axis=0)
+    fitted -= deviations * np.minimum(chance / (np.mean(deviations**2, axis=0) + 1e-24), 1)
+    relit_table = anchored_lighting(fitted, camera.anchors)
     table[used] = np.where(changes[:, 3:5].any(axis=1, keepdims=True), relit_table, table[used])  # some saw no patch
     return camera.lighting.with_table(table)
 
@@ -129,7 +135,7 @@ def smeared_by(camera: Camera, changes: Array, scale: Array, *, given: bool) -> 
     """
     base, smears = unsmeared(camera.psfs[0]), smears_of(camera) + changes[:, :3]
     usual = np.median(smears, axis=0)
-    smears = np.where(np.abs(smears - usual).max(axis=1, keepdims=True) > _EXPLAINED * changes[:, 5:], smears, usual)
+    smears = np.where(np.abs(smears - usual).max(axis=1, keepdims=True) > _EXPLAINED * changes[:, 5:6], smears, usual)
     # Bilinear sampling itself blurs by up to a quarter of an output pixel squared, depending on a frame's shift.
     labels = _clusters(smears, max(_ALIKE + 0.125 / scale.prod(), float(np.median(changes[:, 5]))))
     centres = np.array([np.median(smears[labels == label], axis=0) for label in range(labels.max() + 1)])

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsr.core.arrays import Array
+from fastsr.model.gamma import LINEAR, Gamma
 from fastsr.priors import HuberBlend
 from fastsr.priors.base import Scene
 from fastsr.psf import PSF, Defocused, Gaussian
@@ -20,6 +21,7 @@ from fastsr.psf import PSF, Defocused, Gaussian
 _SHARP = 0.2  # frame pixels: sigmas below this differ little in what they do
 _IN_FOCUS = 0.3  # frame pixels: the sigma that is left without any defocus, which is about that of a bare pixel
 _LEAST_DISC = 0.7  # frame pixels of radius, below which a Gaussian does the same within the band that frames show
+_LEAST_GAMMA = 1.4  # less would gain a tenth of a decibel if it were right, and is mostly doubt
 _LIMP = -7.0  # the `Choice.stiffness` that stands for none
 
 
@@ -31,6 +33,8 @@ class Choice(NamedTuple):
     defocus: float
     """The share of the variance beyond `_IN_FOCUS` that is a disc's."""
     sharpening: float
+    gamma: float
+    """In doubt it lies between 1 and a picture's, which does least harm either way."""
     strength: float
     """The binary logarithm of weight times threshold, over its first guess."""
     threshold: float
@@ -59,6 +63,10 @@ class Choice(NamedTuple):
             return Gaussian(round(self.sigma, 3))
         return Defocused(Gaussian(round((self.sigma**2 - disc) ** 0.5, 3)), round(radius, 3))
 
+    def encoding(self, black: float) -> Gamma:
+        """Return the gamma of frames whose black is given."""
+        return Gamma(round(self.gamma, 2), black) if self.gamma >= _LEAST_GAMMA else LINEAR
+
     def prior(self, scene: Scene) -> HuberBlend:
         """Return the default prior for a scene whose blur is that of the PSF in use."""
         guess = HuberBlend().suggestions(scene)
@@ -72,8 +80,8 @@ def width_of(sigma: float) -> float:
     return float(np.log(np.hypot(sigma, _SHARP)))
 
 
-LEAST = Choice(width_of(0.05), 0.0, 0.0, -5.0, -3.0, 0.0, _LIMP)
-MOST = Choice(width_of(2.5), 1.0, 2.5, 9.0, 4.0, 1.0, 2.0)
+LEAST = Choice(width_of(0.05), 0.0, 0.0, 1.0, -5.0, -3.0, 0.0, _LIMP)
+MOST = Choice(width_of(2.5), 1.0, 2.5, 2.4, 9.0, 4.0, 1.0, 2.0)
 
 
 class Network(NamedTuple):

@@ -16,6 +16,6 @@ def following(burst: Burst, alignment: Alignment, request: Request, earlier: Pla
     """Measure each frame's motion, lighting, noise and blur, but keep the lens and the prior of an `earlier` plan."""
     found, statistics = surveyed(burst, alignment, replace(request, sharpening=earlier.camera.sharpening))
     camera, lens = found.estimate.camera, unsmeared(earlier.camera.psfs[earlier.camera.frames[0]])
-    camera = replace(camera, psfs=rebased(camera.psfs, lambda _: lens))
+    camera = replace(camera, psfs=rebased(camera.psfs, lambda _: lens), gamma=earlier.camera.gamma)
     settings = Settings(camera, earlier.prior, earlier.solver, earlier.holdout_gain)
     return planned(burst, settings, statistics, found.estimate.region.patches, request)

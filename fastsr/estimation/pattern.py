@@ -80,10 +80,9 @@ def _solved(estimate: Estimate, prior: Prior) -> Estimate:
 
 def _mean_residuals(estimate: Estimate) -> tuple[Array, float]:
     """Return each pixel's mean residual over the frames, and the noise that is left around those means."""
-    burst, image, limit = estimate.burst, estimate.image(), _WILD * estimate.camera.sigma
+    burst, limit = estimate.burst, _WILD * estimate.camera.sigma
     totals = np.zeros((3, burst.channels, *burst.shape), burst.dtype)
-    for blur, group in zip(estimate.blurs, estimate.groups, strict=True):
-        scene = blur(image)
+    for scene, group in zip(estimate.scenes(), estimate.groups, strict=True):
         for batch in estimate.region.batches(group.frames):
             for origin, residuals in zip(batch.origins, estimate.residuals(scene, batch), strict=True):
                 window, tamed = Box(origin, residuals.shape[1:]).slices(), np.nan_to_num(residuals).clip(-limit, limit)

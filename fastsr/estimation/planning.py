@@ -112,6 +112,10 @@ def _decisions(plan: Plan, burst: Burst, request: Request) -> Iterator[Decision]
     )
     if camera.sharpening:
         yield Decision("sharpening", f"{camera.sharpening.amount:g}, undone", given if request.psfs else "likewise")
+    if camera.gamma.power != 1:
+        yield Decision("gamma", f"{camera.gamma.power:g}", given if request.gamma else "bright edges bleed further")
+    if burst.enlargement != 1:
+        yield Decision("enlargement", f"{burst.enlargement:.4g}, undone", "the frames have more pixels than the sensor")
     if burst.pattern is not None:
         found = "it stays with the sensor" if request.pattern is True else given
         yield Decision("pattern", f"{burst.pattern.std() * burst.levels.unit:.3g} RMS, taken off", found)

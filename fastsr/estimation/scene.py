@@ -92,8 +92,8 @@ def ceiling(region: Region, camera: Camera, saturation: float | None) -> float:
     found = top if _CLIPPED * total + 3 <= count < total / 2 else np.inf
     if saturation is None and (stored := np.dtype(burst.stack.frames.dtype)).kind in "ui":
         saturation = np.iinfo(stored).max
-    if saturation is not None and not np.ptp(burst.levels.units) and (saturation > 0 or burst.gamma == 1):
-        found = min(found, (saturation**burst.gamma - burst.levels.centre) / burst.levels.unit)
+    if saturation is not None and not np.ptp(burst.levels.units):
+        found = min(found, (saturation - burst.levels.centre) / burst.levels.unit)
     return found - _ROUNDING
 
 

@@ -51,8 +51,9 @@ def choose_settings(burst: Burst, measurement: Measurement, request: Request) ->
     allowed_for = bool(request.marginalize) and isinstance(request.motion, Motion)
     fitted = HuberBlend().guessed(scene._replace(model_error=0)) if allowed_for else measurement.choice.prior(scene)
     prior = _like(fitted, request.prior, scene)
+    gamma = request.gamma or measurement.choice.encoding(burst.levels.black)
     if measurement.probe is None:
-        return Settings(replace(camera, psfs=psfs), prior, request.solver, None)
+        return Settings(replace(camera, psfs=psfs, gamma=gamma), prior, request.solver, None)
 
     region = Region(burst, request.grid, measurement.probe.patches, camera, request.memory)
     probe = Estimate.of(region, camera, Basis(statistics.colours), measurement.probe.image, interpolated=False)
@@ -82,7 +83,8 @@ def choose_settings(burst: Burst, measurement: Measurement, request: Request) ->
             best = tune_setting(validation, best, name, free)
         prior, error = best.prior, best.error
     solver = _stopping_early(request.solver, prior, validation, camera.psfs)
-    return Settings(camera, prior, solver, float(10 * np.log10(validation.interpolation_error() / error)))
+    gain = float(10 * np.log10(validation.interpolation_error() / error))
+    return Settings(replace(camera, gamma=gamma), prior, solver, gain)
 
 
 def _like(fitted: HuberBlend, prior: Prior, scene: Scene) -> Prior:

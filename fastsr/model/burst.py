@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,17 +11,17 @@ from fastsr.core import parallel
 from fastsr.core.arrays import MOST_RATIO, Array, Shape, choose, finite, working_type
 from fastsr.core.devices import for_threads, module_for, module_of, to_module
 from fastsr.model.blur import Blur
-from fastsr.model.calibration import Calibration, raised
+from fastsr.model.calibration import Calibration
 from fastsr.model.defects import Defects, find_fills
 from fastsr.model.levels import Levels, telling_sample
 from fastsr.model.lighting import Lighting
 from fastsr.model.pointing import Pointing
 from fastsr.model.sampler import enlarged
+from fastsr.model.sensor_frames import SensorFrames, sensor_shape
 from fastsr.model.stack import STRIP, Stack
 
 MOSAICS = {"RGGB": [[0, 1], [1, 2]], "BGGR": [[2, 1], [1, 0]], "GRBG": [[1, 0], [2, 1]], "GBRG": [[1, 2], [0, 1]]}
 
-_MOST_GAMMA = 3.0  # pictures have 1.8 to 2.6
 _HEAVIEST = 30.0  # the most that a mask counts, in full weights; a few heavier samples would stall the solver
 _THINNED = 0.75  # the density below which a burst is thinned
 _THINNEST = 0.05  # the share of the pixels around a place below which it counts as a gap
@@ -69,6 +68,8 @@ class Burst:
     """The normalised (channel, row, col) offsets of the sensor, which are taken off every window."""
     grey: bool = False
     """Whether windows come out as the mean of their channels."""
+    enlargement: float = 1.0
+    """The side of a pixel, in those that the user gave."""
 
     @classmethod
     def of(cls, frames: Any, masks: Any = None, bayer: str | None = None, dtype: DTypeLike = np.float32) -> "Burst":
@@ -91,25 +92,20 @@ class Burst:
         stack = self.stack.calibrated(calibration._replace(saturation=saturation))
         return replace(self, stack=stack, levels=Levels.of(telling_sample(stack)))
 
-    def decoded(self, gamma: Any) -> "Burst":
-        """Return the burst of the frames' light, which is their values to the power `gamma`."""
-        if not (isinstance(gamma, Real) and 1 <= float(gamma) <= _MOST_GAMMA):
-            raise ValueError(f"gamma must be a number from 1 to {_MOST_GAMMA:g}, not {gamma!r}")
-        if gamma == 1:
+    def reduced(self, enlargement: float) -> "Burst":
+        """Return the burst of the sensor's own pixels, for frames that were enlarged."""
+        if enlargement == 1:
             return self
-        if self.stack.calibration is not None:
-            raise ValueError("dark and flat are for linear frames, so they do not go with gamma")
-        stack = self.stack.calibrated(Calibration(None, None, gamma=float(gamma)))
-        return replace(self, stack=stack, levels=Levels.of(telling_sample(stack)))
+        stack = Stack(SensorFrames(self.stack, sensor_shape(self.shape, enlargement), self.dtype))
+        # The values are no longer whole, but they are still those of a picture if they were.
+        levels = Levels.of(telling_sample(stack))._replace(eight_bits=self.levels.eight_bits)
+        return replace(self, stack=stack, levels=levels, weight_unit=1.0, enlargement=enlargement)
 
     @property
-    def gamma(self) -> float:
-        """The power of the stored values that windows hold."""
-        return 1.0 if self.stack.calibration is None else self.stack.calibration.gamma
-
-    def encoded(self, light: Array) -> Array:
-        """Return restored light as values of the kind that the frames store."""
-        return raised(light, 1 / self.gamma)
+    def stored_shape(self) -> Shape:
+        """The rows and columns of the frames that the user gave."""
+        stack = self.stack if self.enlargement == 1 else self.stack.frames.stack
+        return stack.shape[1], stack.shape[2]
 
     def described(self, pointing: Any, exposure_times: Any) -> "Burst":
         """Return the burst with what headers say of its frames. Either may be None."""

@@ -1,4 +1,4 @@
-"""From stored values to light: dark frames and flat fields, or the gamma of a picture."""
+"""From stored values to light: dark frames and flat fields."""
 
 from typing import Any, NamedTuple
 
@@ -21,8 +21,6 @@ class Calibration(NamedTuple):
 
     saturation: float | None = None
     """The stored value from which samples are clipped. No correction makes them known, so they stay that high."""
-    gamma: float = 1.0
-    """The power of the stored values that is the light. It goes with no dark and no flat."""
 
     @classmethod
     def of(cls, dark: Any, flat: Any, shape: tuple[int, ...], pitch: int) -> "Calibration":
@@ -36,21 +34,11 @@ class Calibration(NamedTuple):
         """Return a (row, col, channel) window as an ideal sensor would have given it."""
         module = module_of(values)
         with np.errstate(over="ignore", invalid="ignore"):  # masked pixels may hold anything
-            light = raised(values, self.gamma)
-            light = light if self.dark is None else light - to_module(self.dark[rows, columns], module)
+            light = values if self.dark is None else values - to_module(self.dark[rows, columns], module)
             light = light if self.flat is None else light / to_module(self.flat[rows, columns], module)
             if self.saturation is not None and (clipped := values >= self.saturation).any():
                 light[clipped] = np.maximum(light[clipped], self.saturation)
         return light
-
-
-def raised(values: Array, power: float) -> Array:
-    """Return values to a power, with their signs, so that noise around black keeps its mean."""
-    if power == 1:
-        return values
-    floats = values.astype(np.result_type(values.dtype, np.float32), copy=False)
-    result: Array = np.copysign(np.abs(floats) ** power, floats)
-    return result
 
 
 def _frames(given: Any, shape: tuple[int, ...], name: str) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 from fastsr.core.arrays import Array, Shape
 from fastsr.core.devices import module_of, to_module
 from fastsr.model.burst import Views
+from fastsr.model.gamma import LINEAR, Gamma
 from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
 from fastsr.model.noise import Noise
@@ -54,6 +55,7 @@ class Camera:
     """The value from which samples are clipped, and say only that the scene is at least as bright."""
     sharpening: Sharpening | None = None
     """It is undone as frames are read, so `psfs` and `noise` are those before it."""
+    gamma: Gamma = LINEAR
 
     @property
     def sigma(self) -> float:

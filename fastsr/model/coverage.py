@@ -12,7 +12,7 @@ STILL = 0.03
 """Frames whose `phase_spread` is less sample the same points."""
 
 
-def phases(motion: Motion, grid: Grid, pitch: int) -> Array:
+def phases(motion: Motion, grid: Grid, pitch: float) -> Array:
     """Return where each frame's pixels lie between the reference's, from 0 to 1, as (K, place, 2) at 25 places.
 
     Pixels of one colour lie `pitch` apart.

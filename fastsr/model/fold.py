@@ -1,6 +1,6 @@
 """Frames folded into a few planes, after which a solver's step costs the same for any number of frames."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,10 @@ class Fold:
         work = image.size * (2 * blur.work + 4)
         parallel.run(filtering.normal, image.shape[1], work, image, blur.forward, self.stencil, blur.backward, out)
         return out
+
+    def weighted(self, scene: Array) -> Array:
+        """Return ``G scene``, which is what `sums` would be if the views showed an image that is blurred already."""
+        return replace(self, blur=Blur.gaussian(0, self.blur.dtype)).normal(scene)
 
     def right_side(self) -> Array:
         """Return ``B' sums``."""

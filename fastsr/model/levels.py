@@ -11,6 +11,7 @@ _SAMPLE = 8000  # pixels on which the levels are measured
 _ALIKE = 0.5  # the difference of neighbours over their sum, about the mean. It is 1 for white noise
 _NOISY = 0.4  # the mean step between neighbours, normalised: 1.1 in white noise, and up to 0.3 in photographs
 _STEEPEST = 8.0  # a pixel over its neighbour, in a star under a PSF of half a pixel
+_FLARE = 0.12  # of the range of values: the darkest of a photograph lie near 25 of 255
 _BRIGHTEST = 1e4  # normalised; more would leave float32 too few digits for the rest of a thumbnail
 
 
@@ -45,6 +46,10 @@ class Levels(NamedTuple):
     """The range outside which it is wild even then."""
     noisy: bool
     """Whether most pixels show only noise."""
+    black: float
+    """The value that no light would have, as far as the darkest ones tell. It is in the units of the frames."""
+    eight_bits: bool
+    """Whether the values are as few as those of a picture for the eye."""
 
     @classmethod
     def of(cls, found: Sample) -> "Levels":
@@ -53,6 +58,7 @@ class Levels(NamedTuple):
         channels = sample.shape[1]
         # A few wild pixels must not set the levels.
         low, high = np.quantile(sample, (0.002, 0.998), axis=0)
+        black, eight_bits = float(low.min() - _FLARE * (high.max() - low.min())), len(np.unique(sample)) <= 256
         low, high = (2 * low - high, 2 * high - low) if (high > low).all() else (sample.min(axis=0), sample.max(axis=0))
         sample = np.clip(sample, low, high)
         centres, scales = np.full(channels, sample.mean()), np.ones(channels)
@@ -71,7 +77,8 @@ class Levels(NamedTuple):
         )
         # If the sample is mostly noise, what the frames show is rarer than any quantile of it, and may be far brighter.
         noisy = bool(np.mean(steps / units) / len(sample) > _NOISY)
-        return cls(centres, units, centre, unit, limits, (-_BRIGHTEST, _BRIGHTEST) if noisy else extremes, noisy)
+        extremes = (-_BRIGHTEST, _BRIGHTEST) if noisy else extremes
+        return cls(centres, units, centre, unit, limits, extremes, noisy, black, eight_bits)
 
     def tame(self, images: Array, weights: Array | None) -> None:
         """Clip the wild pixels of (view, row, col) images, in place. Stars are kept, for they light neighbours."""

@@ -39,8 +39,7 @@ def judged(estimate: Estimate, loss: Loss) -> Estimate:
     others = camera.frames[camera.frames != camera.reference]
     if not isinstance(loss, Robust) or not len(others):
         return estimate
-    image, cells = estimate.image(), Cells.of(estimate.region, STEP)
-    scenes = [blur(image) for blur in estimate.blurs]
+    scenes, cells = list(estimate.scenes()), Cells.of(estimate.region, STEP)
     unrest, lasting = _unrest(estimate, scenes, spread_in_time(others, JURORS), cells, loss)
     change = np.zeros_like(unrest)
     if camera.reference is not None:

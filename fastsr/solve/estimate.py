@@ -71,6 +71,22 @@ class Estimate:
         """Return the normalised (plane, row, col) image, which may be the variable itself."""
         return self.basis.image(self.variable)
 
+    @cached_property
+    def excesses(self) -> list[Array]:
+        """What a gamma adds to the blurred image of each group. Without one the list is empty."""
+        camera, burst = self.camera, self.burst
+        if camera.gamma.power == 1:
+            return []
+        # Bilinear sampling mixes stored values, so here the whole PSF must act.
+        blurs = (camera.psfs[each.frames[0]].blur(self.scale, burst.dtype, each.jacobian, 0.0) for each in self.groups)
+        return [camera.gamma.excess(self.image(), blur, burst.levels) for blur in blurs]
+
+    def scenes(self) -> Iterator[Array]:
+        """Yield the image as each group of frames sees it, before it is sampled."""
+        image = self.image()
+        for group, blur in enumerate(self.blurs):
+            yield blur(image) + self.excesses[group] if self.excesses else blur(image)
+
     def passes(self, frames: Array) -> Iterator[tuple[Batch, Sampler]]:
         """Yield the views of some frames, with where they fall."""
         return self.region.passes(frames, self.camera.motion)

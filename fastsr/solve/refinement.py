@@ -51,8 +51,7 @@ class Comparisons:
 
 def compare(estimate: Estimate) -> Comparisons:
     """Set the frames beside what an estimate predicts."""
-    image = estimate.image()
-    return Comparisons(estimate, [with_slopes(blur(image)) for blur in estimate.blurs])
+    return Comparisons(estimate, [with_slopes(scene) for scene in estimate.scenes()])
 
 
 def refined_matrices(seen: Comparisons, model: str, leverage: float) -> Camera:

@@ -1,6 +1,7 @@
 """Weighing each sample against an estimate of the image, and folding the weighed samples."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from fastsr.kernels import weights as kernels
 from fastsr.losses import Loss, Robust
 from fastsr.model.fold import Fold
 from fastsr.model.sampler import Sampler
+from fastsr.model.vectors import dot
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.flow_trust import with_flow_trust
 from fastsr.solve.region import Batch
@@ -58,15 +60,14 @@ def _table(estimate: Estimate, loss: Loss) -> Array:
 
 def weigh(estimate: Estimate, loss: Loss) -> Iterator[Weighed]:
     """Yield each batch with the weights that it deserves against an estimate."""
-    image, table, unit = estimate.image(), _table(estimate, loss), estimate.camera.sigma**2
+    image, table, unit = estimate.variable, _table(estimate, loss), estimate.camera.sigma**2
     precisions, verdict = (
         estimate.camera.noise.precisions(estimate.burst.channels).astype(image.dtype),
         estimate.verdict,
     )
     said = image[0, :0] if verdict is None else verdict.values
     cells = (np.zeros(4) if verdict is None else np.r_[verdict.cells.zoom, verdict.cells.shift]).astype(image.dtype)
-    for group, blur in enumerate(estimate.blurs):
-        scene = blur(image)
+    for group, scene in enumerate(estimate.scenes()):
         for batch, sampler in estimate.passes(estimate.groups[group].frames):
             values, masks = batch.views.values, estimate.camera.unclipped(batch.views, batch.frames)
             masks = with_flow_trust(masks, sampler, estimate, loss)
@@ -94,4 +95,18 @@ def fold_frames(estimate: Estimate, loss: Loss, watch: Callable[[Weighed], objec
         constant += each.constants.sum()
         if watch:
             watch(each)
+    return without_excess(DataTerm(folds, constant), estimate)
+
+
+def without_excess(term: DataTerm, estimate: Estimate) -> DataTerm:
+    """Return the data term of frames that have what a gamma adds to an estimate taken off."""
+    if not estimate.excesses:
+        return term
+    folds, constant = [], term.constant
+    precisions = estimate.camera.noise.precisions(estimate.burst.channels) * np.ones(estimate.burst.planes)
+    for fold, excess in zip(term.folds, estimate.excesses, strict=True):
+        folds.append(replace(fold, sums=fold.sums - fold.weighted(excess)))
+        for plane, precision in enumerate(precisions):
+            part = np.s_[plane : plane + 1]
+            constant -= precision * (dot(excess[part], fold.sums[part]) + dot(excess[part], folds[-1].sums[part])) / 2
     return DataTerm(folds, constant)

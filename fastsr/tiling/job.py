@@ -131,15 +131,11 @@ def _owned_nodes(estimate: Estimate, plan: Plan, tile: Box) -> list[Piece]:
 
 
 def _pixels(estimate: Estimate, job: Job, part: tuple[slice, slice]) -> list[Array]:
-    encoded = estimate.burst.encoded
     if not (job.uncertainty or job.samples):
-        return [encoded(finished_image(estimate, job.plan, part))]
+        return [finished_image(estimate, job.plan, part)]
     image, posterior = finished_image(estimate, job.plan), Uncertainty(estimate, job.plan)
     deviations = [posterior.std(image)] if job.uncertainty else []
-    if estimate.burst.gamma != 1:
-        deviations = [(encoded(image + each) - encoded(image - each)) / 2 for each in deviations]
-    samples = (encoded(posterior.sample(index)) for index in range(job.samples))
-    return [each[part] for each in (encoded(image), *deviations, *samples)]
+    return [each[part] for each in (image, *deviations, *map(posterior.sample, range(job.samples)))]
 
 
 def _trusted(burst: Burst, plan: Plan, weighed: Weighed, box: Box) -> Array:

@@ -141,7 +141,7 @@ def _in_one_piece(burst: Burst, job: Job, delivery: Delivery, tile: Box) -> Gene
 
     def after_step(so_far: Callable[[], Estimate], costs: list[float]) -> bool:
         def image() -> Array:
-            return burst.encoded(finished_image(so_far(), job.plan))
+            return finished_image(so_far(), job.plan)
 
         state = State(len(costs), _fraction(len(costs), job), costs[-1], image)
         return delivery.asks_to_stop(state)

@@ -11,7 +11,7 @@ from fastsr.core.arrays import Array
 from fastsr.core.grid import affine
 from tools.fit_settings import pictures
 
-_SCALES = {1: 9, 2: 33, 3: 31, 4: 26, 6: 1}
+_SCALES = {1: 9, 2: 33, 3: 31, 4: 26, 6: 1.5, 8: 0.5}
 _MARGIN = 12  # scene pixels
 
 
@@ -29,7 +29,7 @@ class Shot(NamedTuple):
     flaws: Flaws
 
 
-def _drawn(shares: dict[Any, int], random: np.random.Generator) -> Any:
+def _drawn(shares: dict[Any, float], random: np.random.Generator) -> Any:
     return list(shares)[random.choice(len(shares), p=np.array(list(shares.values())) / sum(shares.values()))]
 
 
@@ -37,8 +37,8 @@ def _between(low: float, high: float, random: np.random.Generator) -> float:
     return float(np.exp(random.uniform(np.log(low), np.log(high))))
 
 
-def _flaws(random: np.random.Generator, *, developed: bool, count: int, scale: int) -> Flaws:
-    """Draw the flaws of a raw camera, or of one that develops its frames for the eye."""
+def _flaws(random: np.random.Generator, *, pictorial: bool, developed: bool, count: int, scale: int) -> Flaws:
+    """Draw the flaws of a raw camera, or of one that develops its frames for the eye. Either may have a gamma."""
 
     def maybe(chance: float, low: float, high: float) -> float:
         return random.uniform(low, high) * (random.random() < chance)
@@ -49,17 +49,17 @@ def _flaws(random: np.random.Generator, *, developed: bool, count: int, scale: i
         wobble=maybe(0.06, 0.1, 0.6),
         stops=maybe(0.02, 0.5, 2),
         photons=_between(10, 20_000, random) * (random.random() < 0.2),
-        clipped=random.random() < 0.5,
+        clipped=developed or random.random() < 0.65,
     )
+    compression = random.random() if developed else 0.5
+    compressed = not 0.36 <= compression <= 0.74
+    if flaws.clipped and pictorial and random.random() < (0.8 if compressed else 0.4 if developed else 0.17):
+        flaws = replace(flaws, gamma=2.2, photons=_between(500, 30_000, random))
     if not developed:
         return flaws
-    compression, encoded = random.random(), random.random() < 0.6
     return replace(
         flaws,
-        clipped=True,
-        gamma=2.2 if encoded else 1,
-        photons=_between(500, 30_000, random) if encoded else flaws.photons,
-        enlargement=1 + (scale >= 3 and random.random() < 0.17),
+        enlargement=1 + (scale >= 3 and random.random() < 0.06),
         sharpening=maybe(0.62, 0.15, 1.7),
         sharpening_radius=_between(0.75, 1.35, random),
         jpeg=int(random.uniform(50, 97)) * (compression < 0.36),
@@ -94,8 +94,9 @@ def shoot(seed: int) -> Shot:
     layout = _drawn({"grey": 87, "colour": 9, "mosaic": 4 * (count > 3 and scale < 4)}, random)
     lively = kind is pictures.photograph and count > 2 and scale > 1 and random.random() < 0.14
     count = min(count, 15) if lively else count
-    developed = layout != "mosaic" and kind is not pictures.stars and random.random() < (0.2 if lively else 0.4)
-    flaws = _flaws(random, developed=developed, count=count, scale=scale)
+    pictorial = layout != "mosaic" and kind is not pictures.stars
+    developed = pictorial and random.random() < (0.2 if lively else 0.38)
+    flaws = _flaws(random, pictorial=pictorial, developed=developed, count=count, scale=scale)
     optics = random.uniform(0.45, 1.1) if random.random() < 0.2 and not flaws.defocus else random.uniform(0.0, 0.45)
     fill = 0.0 if random.random() < 0.12 else 1.0
     optics = optics if fill else max(optics, random.uniform(0.28, 0.45))
@@ -144,7 +145,8 @@ def shoot(seed: int) -> Shot:
     truth = truth.reshape(side // finer, finer, side // finer, finer, -1).mean(axis=(1, 3))
     sigma = flaws.enlargement * np.sqrt(optics**2 + flaws.defocus**2 / 4 + fill * (1 - scale**-2.0) / 12)
 
-    keywords: dict[str, Any] = {"reference": 0} if lively and random.random() < 0.5 else {}
+    # These enlarged frames stand for those that were cropped afterwards, whose sensor cannot be found.
+    keywords: dict[str, Any] = {"enlargement": 1} | ({"reference": 0} if lively and random.random() < 0.5 else {})
     if not (flaws.defocus or flaws.sharpening or flaws.shake or flaws.enlargement > 1) and random.random() < 0.33:
         keywords["psf"] = float(sigma)
     if layout == "mosaic":

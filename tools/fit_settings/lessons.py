@@ -1,13 +1,14 @@
 """What each burst teaches: its features, and how the error against the truth depends on the settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import ndimage
 
 from fastsr.api import DEFAULTS
 from fastsr.core.arrays import Array
+from fastsr.estimation.choosing import may_have_gamma
 from fastsr.estimation.features import features_of
 from fastsr.estimation.fitted import LEAST, MOST, Choice, width_of, with_told
 from fastsr.estimation.measurement import scene_of, surveyed
@@ -15,6 +16,7 @@ from fastsr.estimation.scene import Statistics
 from fastsr.estimation.survey import Survey
 from fastsr.losses import Robust, Squared
 from fastsr.model.fold import Fold
+from fastsr.model.gamma import Gamma
 from fastsr.model.sharpening import Sharpening
 from fastsr.preparation import prepare
 from fastsr.psf import rebased, with_fill
@@ -23,12 +25,13 @@ from fastsr.solve.consensus import judged
 from fastsr.solve.interpolation import first_image
 from fastsr.solve.objective import Objective
 from fastsr.solve.rings import without_rings
-from fastsr.solve.weights import empty_folds, weigh
+from fastsr.solve.weights import DataTerm, empty_folds, weigh, without_excess
 from fastsr.solvers import ConjugateGradient
 from fastsr.solvers.minimize import minimize
 from tools.fit_settings.bursts import Shot
+from tools.fit_settings.pictures import crispness
 
-STEPS = np.array(Choice(0.15, 0.6, 0.35, 1.0, 1.0, 0.35, 2.5))
+STEPS = np.array(Choice(0.15, 0.6, 0.35, 0.8, 1.0, 1.0, 0.35, 2.5))
 """By which each setting is moved to see what it does."""
 
 _SOLVER = ConjugateGradient(maxiter=12, rtol=0, line_tolerance=0.3)  # about as far as a run goes
@@ -72,36 +75,31 @@ class Lesson:
         return with_told(features_of(self.survey, self.statistics), sigma)
 
     def crispness(self) -> float:
-        """Return the logarithm of the truth's finest power over that of a scene that is alike at all scales.
-
-        It is NaN unless the scene is made of photographs.
-        """
-        if self.shot.kind not in ("photograph", "lively"):
-            return np.nan
-        truth = self.shot.truth.mean(axis=2)
-        frequencies = np.hypot(*np.ogrid[: len(truth), : len(truth)]) / len(truth)  # shares of Nyquist's
-        powers = np.square(fft.dctn(truth) * frequencies)
-        fine, coarse = (powers[(low < frequencies) & (frequencies < 2 * low)].mean() for low in (0.45, 0.12))
-        return float(np.log(fine / coarse + 1e-9))
+        """Return that of the truth, if it is made of photographs."""
+        return crispness(self.shot.truth) if self.shot.kind in ("photograph", "lively") else np.nan
 
     def informed(self) -> Choice:
         """Return a fair guess at the best settings, by someone who knows the camera."""
         shot = self.shot
         sharpening = shot.flaws.sharpening / shot.flaws.enlargement
-        return Choice(width_of(0.93 * shot.sigma), 0.8 * bool(shot.flaws.defocus), sharpening, 0.5, 0.0, 0.45, -4.5)
+        camera = width_of(0.97 * shot.sigma), 0.8 * bool(shot.flaws.defocus), sharpening, shot.flaws.gamma
+        return Choice(*camera, 0.5, 0.0, 0.45, -4.5)
 
     def slopes(self, centre: Choice, random: np.random.Generator) -> Slopes:
         """Solve at some settings, and a step away in each."""
         solve, start = Solver(self), np.clip(centre, LEAST, MOST)
-        errors = np.zeros((1 + len(STEPS), (first := solve(Choice(*start))).size), np.float32)
-        errors[0], open_ = first, np.ones(len(STEPS), bool)
+        open_ = np.ones(len(STEPS), bool)
         open_[:3] = not self.told
         open_[1:3] &= centre.sigma > 0.45, "bayer" not in self.shot.keywords
+        open_[3] = may_have_gamma(self.survey.estimate.burst, self.statistics)
+        start[3] = start[3] if open_[3] else 1
+        errors = np.zeros((1 + len(STEPS), (first := solve(Choice(*start.tolist()))).size), np.float32)
+        errors[0] = first
         for setting in np.flatnonzero(open_):
             way = random.choice([-1, 1])
             way *= 1 if LEAST[setting] <= start[setting] + way * STEPS[setting] <= MOST[setting] else -1
             moved = np.clip(start + way * STEPS * (np.arange(len(STEPS)) == setting), LEAST, MOST)
-            errors[1 + setting] = (solve(Choice(*moved)) - first) * (STEPS[setting] / (moved - start)[setting])
+            errors[1 + setting] = (solve(Choice(*moved.tolist())) - first) * (STEPS[setting] / (moved - start)[setting])
         return Slopes(start, (errors @ errors.T).astype(float) / first.size)
 
 
@@ -130,7 +128,11 @@ class Solver:
         psfs = camera.psfs if told else with_fill(rebased(camera.psfs, lambda _: choice.psf()), shot.fill)
         prior = choice.prior(self.scene if told else self.scene._replace(blur=choice.sigma))
         estimate = self.estimate.under(prior, psfs)
+        estimate = replace(
+            estimate, camera=replace(estimate.camera, gamma=Gamma(choice.gamma, estimate.burst.levels.black))
+        )
         folds = self._folds(0.0 if told or "bayer" in shot.keywords else choice.sharpening)
+        folds = without_excess(DataTerm(folds, 0.0), estimate).folds
         found = minimize(Objective(estimate, folds, prior).problem(), estimate.variable, _SOLVER)
         region, image = estimate.region, estimate.solved(found.x).image()
         if self.lesson.statistics.dark_ground:

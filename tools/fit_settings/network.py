@@ -17,11 +17,11 @@ _STEEPEST = 2.5  # decibels to a step; this keeps the few very clean scenes from
 _FALSE, _UNTRUE = np.array([0.5, 1.2]), np.array([0.4, 0.7])
 # A scene that is sampled by square pixels is alike at all scales, but for their blur, which leaves this crispness.
 # The sample photographs have their own lens's blur too, so the softer ones count for less, down to a share.
-_CRISP, _PREFERENCE, _SOFT = -0.5, 2.5, 0.15
-_DRAWN = 0.4  # about what a usual photograph counts for
+_CRISP, _PREFERENCE, _SOFT = -0.5, 0.0, 0.15
+_DRAWN = 1.0  # about what a usual photograph counts for
 # These bursts are small, to save time. On larger photographs half the stiffness scored better.
-_LARGER = np.array(Choice(0, 0, 0, 0, 0, 0, -1))
-_USUAL = np.array(Choice(-0.85, 0.2, 0.1, 0.5, 0.0, 0.45, -4.5))
+_LARGER = np.array(Choice(0, 0, 0, 0, 0, 0, 0, -1))
+_USUAL = np.array(Choice(-0.85, 0.2, 0.1, 1.3, 0.5, 0.0, 0.45, -4.5))
 
 
 def losses(settings: Array, centres: Array, grams: Array) -> tuple[Array, Array]:

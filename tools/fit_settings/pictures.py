@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import skimage
+from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 from scipy import fft, ndimage
 
@@ -13,6 +14,11 @@ from fastsr.core.arrays import Array
 # Each is CC0 or in the public domain, and is given with how often it is used.
 _SAMPLES = {"astronaut": 5, "brick": 1, "camera": 5, "chelsea": 2, "coffee": 4, "coins": 1, "grass": 2, "gravel": 1}
 _SAMPLES |= {"hubble_deep_field": 1, "immunohistochemistry": 1, "rocket": 3, "text": 1}
+
+_COARSE, _FINE = 0.18, 0.675  # shares of Nyquist's frequency
+# A scene that is sampled by square pixels is alike at all scales, but for their blur, which leaves this crispness.
+# The sample photographs have their own lens's blur too, which is made up for as far as their noise allows.
+_CRISP, _CORRECTIONS = -0.5, (-0.3, 1.4)
 
 
 @cache
@@ -31,13 +37,33 @@ def _piece(side: int, random: np.random.Generator) -> Array:
     """Return a part of a photograph, mostly reduced, which hides its own blur and compression."""
     shares = np.array(list(_SAMPLES.values()))
     sample = _sample(random.choice(list(_SAMPLES), p=shares / shares.sum()))
-    size = int(side / min(random.uniform(0.4, 1.15), 1))
+    size = int(side / random.uniform(0.35, 1))
     sample = np.pad(sample, [*((0, max(size - n, 0)) for n in sample.shape[:2]), (0, 0)], "symmetric")
     top, left = (random.integers(n - size + 1) for n in sample.shape[:2])
     filter_ = random.choice([Image.Resampling.LANCZOS, Image.Resampling.BICUBIC, Image.Resampling.BOX])
     planes = np.moveaxis(sample[top : top + size, left : left + size], 2, 0)
     piece = np.dstack([Image.fromarray(plane.copy()).resize((side, side), filter_) for plane in planes])
+    piece = _tilted(piece, (_COARSE, _FINE), [0, np.clip(_CRISP - crispness(piece), *_CORRECTIONS) / 2])
     return np.rot90(piece, random.integers(4))[:: random.choice([-1, 1])]
+
+
+def _frequencies(picture: Array) -> Array:
+    """Return those of the cosine waves, as shares of Nyquist's."""
+    return np.hypot(*np.ogrid[: len(picture), : len(picture)]) / len(picture)
+
+
+def crispness(picture: Array) -> float:
+    """Return the logarithm of the finest power over that of a scene that is alike at all scales."""
+    frequencies = _frequencies(picture)
+    powers = np.square(fft.dctn(picture.mean(axis=2)) * frequencies)
+    fine, coarse = (powers[np.abs(frequencies / middle - 1) < 1 / 3].mean() + 1e-9 for middle in (_FINE, _COARSE))
+    return float(np.log(fine / coarse))
+
+
+def _tilted(picture: Array, frequencies: ArrayLike, gains: ArrayLike) -> Array:
+    """Return a picture whose waves are amplified. The logarithms of the gains are given at some frequencies."""
+    tilt = np.exp(np.interp(_frequencies(picture), frequencies, gains)).astype(np.float32)
+    return fft.idctn(fft.dctn(picture.astype(np.float32), axes=(0, 1)) * tilt[..., None], axes=(0, 1))
 
 
 def _part(side: int, share: float, random: np.random.Generator) -> Array:
@@ -65,10 +91,7 @@ def photograph(side: int, random: np.random.Generator) -> Array:
     if random.random() < 0.3:
         grain = smooth_noise((side, side), np.exp(random.uniform(-0.7, 0.4)), random)[..., None]
         picture = picture + grain * _part(side, random.uniform(0.2, 0.9), random) * np.exp(random.uniform(0.5, 2.7))
-    frequencies = np.hypot(*np.ogrid[:side, :side]) / side
-    knots = np.cumsum(np.r_[0, random.normal(0.01, 0.11, 4)])
-    tilt = np.exp(np.interp(frequencies, (0.02, 0.06, 0.15, 0.35, 0.8), knots))
-    picture = fft.idctn(fft.dctn(picture, axes=(0, 1)) * tilt[..., None], axes=(0, 1))
+    picture = _tilted(picture, (0.02, 0.06, 0.15, 0.35, 0.8), np.cumsum(np.r_[0, random.normal(0, 0.11, 4)]))
     return 255 * (picture.clip(0, 255) / 255) ** np.exp(random.normal(0, 0.25))
 
 

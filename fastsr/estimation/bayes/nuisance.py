@@ -39,7 +39,7 @@ class Nuisance:
     def __init__(self, estimate: Estimate, loss: Loss, prior: Prior, motion_error: float) -> None:
         self.estimate, self.loss, self.motion_error = estimate, loss, motion_error
         self.objective = Objective(estimate, fold_frames(estimate, loss).folds, prior)
-        blurred = [blur(estimate.image()) for blur in estimate.blurs]
+        blurred = list(estimate.scenes())
         self._scenes = [(scene, *np.gradient(scene, axis=(1, 2))) for scene in blurred]
 
     def jacobian(self, group: int, view: Batch, sampler: Sampler) -> Array:

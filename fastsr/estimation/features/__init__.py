@@ -4,12 +4,13 @@ import numpy as np
 
 from fastsr.estimation.exposures import smears_of
 from fastsr.estimation.features.correlations import correlation_features
-from fastsr.estimation.features.edges import edge_features
-from fastsr.estimation.features.spectrum import spectrum_features
+from fastsr.estimation.features.edges import bleeding, edge_features, slopes_of
+from fastsr.estimation.features.seen import Seen
+from fastsr.estimation.features.spectrum import Spectrum, bleeding_features, spectrum_features
+from fastsr.estimation.features.textures import texture_features
 from fastsr.estimation.scene import Statistics
 from fastsr.estimation.survey import Survey
 from fastsr.model.coverage import STILL, phase_coverage, phase_spread, phases
-from fastsr.psf import unsmeared
 from fastsr.solve.flow_trust import has_edges
 
 
@@ -20,7 +21,9 @@ def features_of(survey: Survey, statistics: Statistics) -> dict[str, float]:
     largest = int(np.argmax([len(group.frames) for group in estimate.groups]))
     smears = smears_of(camera)[:, ::2].sum(axis=1).clip(0)
     places = phases(camera.motion.select(camera.frames), grid, burst.pitch)
-    seen = unsmeared(camera.psfs[0]).blur(grid.scale, burst.dtype)(estimate.image().mean(axis=0, keepdims=True))
+    seen = Seen.by(estimate, survey.folds[largest])
+    spectrum, slopes = Spectrum(seen), slopes_of(seen)
+    black = (burst.levels.black - burst.levels.centre) / burst.levels.unit
     weight = sum(float(fold.density().sum(dtype=float)) for fold in survey.folds)
     ratios = {
         "scale": np.sqrt(grid.scale.prod()),
@@ -33,7 +36,8 @@ def features_of(survey: Survey, statistics: Statistics) -> dict[str, float]:
         "noise of smooth areas": statistics.noise / camera.sigma,
         "correlation": camera.noise.correlation,
         "tails": camera.noise.tails,
-        "growth of noise": 1 + abs(camera.noise.slope),
+        "growth of noise": 1 + max(camera.noise.slope, 0),
+        "fall of noise": 1 + max(-camera.noise.slope, 0),
         "detail": statistics.clean_detail(camera.sigma),
         "model error": 0.3 + survey.model_error.size / camera.sigma,
         "displacement": 0.01 + survey.model_error.displacement,
@@ -52,7 +56,9 @@ def features_of(survey: Survey, statistics: Statistics) -> dict[str, float]:
     return {
         **{name: float(np.log(value)) for name, value in ratios.items()},
         **{name: float(value) for name, value in kinds.items()},
-        **spectrum_features(estimate, survey.folds[largest]),
-        **edge_features(np.ascontiguousarray(estimate.region.boxes(seen)[:, 0]), grid.scale, camera.sigma),
+        **spectrum_features(spectrum, seen.noise),
+        **bleeding_features(spectrum, bleeding(seen, slopes, black)),
+        **texture_features(seen),
+        **edge_features(slopes, grid.scale, camera.sigma),
         **correlation_features(estimate),
     }

@@ -41,10 +41,9 @@ def _variance(residuals: Array) -> float:
 
 def _residuals(estimate: Estimate) -> tuple[Array, Array, Array]:
     """Return the origin, the patch and the residuals, over the noise, of the views of a few frames."""
-    camera, image, parts = estimate.camera, estimate.image(), []
+    camera, parts = estimate.camera, []
     frames = spread_in_time(camera.frames, _FRAMES)
-    for blur, group in zip(estimate.blurs, estimate.groups, strict=True):
-        scene = blur(image)
+    for scene, group in zip(estimate.scenes(), estimate.groups, strict=True):
         for batch in estimate.region.batches(np.intersect1d(frames, group.frames)):
             residuals = np.nan_to_num(estimate.residuals(scene, batch))
             steepness = np.square(np.gradient(batch.views.values.mean(axis=1), axis=(1, 2))).sum(axis=0)

@@ -3,19 +3,32 @@
 import numpy as np
 
 from fastsr.core.arrays import Array
+from fastsr.estimation.features.seen import Seen
 from fastsr.model.blur import Blur
 
 _SIGMAS = 0.0, 0.7, 1.5  # frame pixels of smoothing at which slopes are compared
 _QUANTILES = np.array([0.5, 0.9, 0.99, 0.999])
 _DISTANCES = np.array([0.35, 0.7, 1.1, 1.6, 2.25])  # frame pixels from an edge at which its profile is taken
 _SHARPEST, _STRONG = 0.005, 0.08  # the shares of the pixels that stand for each kind of edge
+_DARKEST = 0.1  # normalised: the least that a level is taken to lie above black
 _MOST = 1500  # pixels of each kind that are looked at
 
 
-def edge_features(boxes: Array, scale: Array, noise: float) -> dict[str, float]:
-    """Describe the edges in (box, row, col) images of the blurred scene."""
-    smoothed = (Blur.gaussian(sigma**2 * float(scale.prod()), boxes.dtype)(boxes) for sigma in _SIGMAS)
-    fine, middle, coarse = (_slopes(each, scale) for each in smoothed)
+def slopes_of(seen: Seen) -> list[Array]:
+    """Return the (2, box, row, col) change over a frame pixel, under each smoothing."""
+    boxes, area = seen.blurred, float(seen.scale.prod())
+    smoothed = (Blur.gaussian(sigma**2 * area, boxes.dtype)(boxes) if sigma else boxes for sigma in _SIGMAS)
+    return [_slopes(each, seen.scale) for each in smoothed]
+
+
+def bleeding(seen: Seen, slopes: list[Array], black: float) -> Array:
+    """Return the squared slope over the level, to which the excess of `fastsr.model.gamma` is proportional."""
+    return np.asarray(np.einsum("a...,a...->...", slopes[0], slopes[0]) / np.maximum(seen.blurred - black, _DARKEST))
+
+
+def edge_features(slopes: list[Array], scale: Array, noise: float) -> dict[str, float]:
+    """Describe the edges of the blurred scene."""
+    fine, middle, coarse = slopes
     sizes = [np.sqrt(np.einsum("a...,a...->...", each, each)) + 1e-6 for each in (fine, middle, coarse)]
     samples = (np.sort(each.ravel()[:: each.size // 30_000 | 1]) for each in sizes)
     sharp, usual, soft = (np.log(each[(_QUANTILES * len(each)).astype(int)]) for each in samples)
@@ -36,7 +49,6 @@ def _numbered(name: str, values: Array) -> dict[str, float]:
 
 
 def _slopes(boxes: Array, scale: Array) -> Array:
-    """Return the (2, box, row, col) change over a frame pixel."""
     slopes, difference, same = np.empty((2, *boxes.shape), boxes.dtype), np.array([-0.5, 0, 0.5]), np.ones(1)
     Blur([(difference * scale[0], same)], boxes.dtype)(boxes, out=slopes[0])
     Blur([(same, difference * scale[1])], boxes.dtype)(boxes, out=slopes[1])

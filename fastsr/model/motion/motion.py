@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastsr.core.arrays import Array, Shape, finite
-from fastsr.core.grid import affine, corners, transform
+from fastsr.core.grid import affine, corners, resizing, transform
 from fastsr.model.motion import storage
 
 FURTHEST = 1e7
@@ -130,6 +130,21 @@ class Motion:
         failures = {new: self.failures[old] for new, old in enumerate(frames) if old in self.failures}
         nodes = None if self.nodes is None else self.nodes[frames]
         return replace(self, matrices=self.matrices[frames], nodes=nodes, failures=failures)
+
+    def resized(self, frame_shape: Shape, shape: Shape) -> "Motion":
+        """Return the motion that frames of one shape have once they are resized to another."""
+        if shape == frame_shape:
+            return self
+        factors = np.divide(shape, frame_shape)
+        matrices = resizing(factors) @ self.matrices @ resizing(1 / factors)
+        motion = replace(self, matrices=matrices / matrices[:, 2:, 2:])
+        if self.nodes is None:
+            return motion
+        spacing = max(round(self.spacing * factors.mean()), 1)
+        places = np.indices(layout := node_shape(shape, spacing)).reshape(2, -1).T * spacing
+        places = transform(resizing(1 / factors), places)
+        flow = np.moveaxis((self.apply(places) - transform(self.matrices, places)) * factors, 2, 1)
+        return replace(motion, nodes=np.array(flow.reshape(-1, 2, *layout), np.float32, order="C"), spacing=spacing)
 
     def flow(self, frame_shape: Shape) -> Array:
         """Return the (K, 2, rows, cols) displacement that takes each pixel to the reference, in ``(row, col)``."""

@@ -1,0 +1,60 @@
+"""The sharpest texture anywhere in the patches.
+
+Hardly any texture has more power at fine waves than at coarse ones. A blur of the variance v lowers the power at
+the frequency f by ``exp(-v f**2)``, so each block whose fine waves stand above the noise sets a bound on v.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from fastsr.core.arrays import Array
+from fastsr.estimation.features.seen import Seen
+
+_SIDE = 20  # frame pixels of a block, which leaves about 20 independent waves in the coarse band
+_EDGES = np.array([0.4, 1.4, 2.1, 2.7, 3.4])  # radians a frame pixel, between the coarse band and three finer ones
+_NOISY = 2.5  # times its mean, which the noise of a band exceeds in no block
+_FAINTEST = 1e-4  # the ratio of powers that stands for none
+_RANKS = {"sharpest": 1.0, "sharp": 0.9, "usual": 0.5}  # quantiles of the blocks
+
+
+def texture_features(seen: Seen) -> dict[str, float]:
+    """Return the logarithm of each fine band's power over the coarse one's, in the sharpest block and in others."""
+    waves, lines = seen.blurred + seen.left, []
+    for axis, scale in enumerate(seen.scale, 1):
+        side = min(int(_SIDE * scale), waves.shape[axis])
+        frequencies, basis = _cosines(side, scale)
+        blocks = sliding_window_view(waves, side, axis=axis)[(slice(None),) * axis + (slice(None, None, side // 2),)]
+        waves = blocks @ basis.astype(waves.dtype)
+        lines.append(frequencies)
+    bands = np.searchsorted(_EDGES, np.hypot(lines[0][:, None], lines[1]).ravel()) == np.arange(1, len(_EDGES))[:, None]
+    coarse, *fine = (
+        bands / np.maximum(bands.sum(axis=1, keepdims=True), 1) @ np.square(waves).reshape(-1, bands.shape[1]).T
+    )
+    ratios = np.log(np.sort((np.array(fine) - _NOISY * seen.noise) / (coarse + seen.noise)).clip(0) + _FAINTEST)
+    return {
+        f"{name} texture {band}": float(each[int(rank * (len(each) - 1))])
+        for name, rank in _RANKS.items()
+        for band, each in enumerate(ratios)
+    }
+
+
+def _cosines(side: int, scale: float) -> tuple[Array, Array]:
+    """Return the frequencies up to the last band, and their (place, wave) tapered cosines, which ignore a constant."""
+    steps = np.pi / side * np.arange(side)
+    steps = steps[steps * scale <= _EDGES[-1]]
+    window = np.hanning(side + 2)[1:-1, None]
+    basis = window * np.cos(np.outer(np.arange(side) + 0.5, steps))
+    basis[:, 1:] -= window * basis[:, 1:].sum(axis=0) / window.sum()
+    return steps * scale, basis / np.linalg.norm(basis, axis=0)
+
+
+def widest_sigma(features: Mapping[str, float]) -> float:
+    """Return the bound on the PSF, in frame pixels, that the two finest bands set."""
+    squares = (_EDGES[:-1] ** 2 + _EDGES[1:] ** 2) / 2
+    ratios = {band: features[f"sharpest texture {band}"] for band in (1, 2)}
+    bounds = [
+        -ratio / (squares[band + 1] - squares[0]) for band, ratio in ratios.items() if ratio > np.log(2 * _FAINTEST)
+    ]
+    return float(np.sqrt(max(min(bounds, default=np.inf), 0)))
