@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from fastsr.core import parallel
 from fastsr.core.arrays import expect_temporaries
 from fastsr.core.grid import Scale
-from fastsr.estimation.measurement import Measurement, measure
-from fastsr.estimation.pattern import find_pattern, fits_in_memory
+from fastsr.estimation.pattern import align_and_measure
 from fastsr.estimation.planning import choose
 from fastsr.losses import Loss
 from fastsr.model.burst import Burst
@@ -215,22 +214,8 @@ def super_resolve(
 
 def plan_for(burst: Burst, request: Request, call: Callable[..., Any]) -> tuple[Burst, Plan]:
     """Align, measure and choose. The burst comes back without its sensor's pattern."""
-    burst, request, measurement = _measured(burst, request, call)
+    burst, request, measurement = align_and_measure(burst, request, call)
     return burst, with_extent(burst, call(choose, burst, measurement, request), request.extent)
-
-
-def _measured(burst: Burst, request: Request, call: Callable[..., Any]) -> tuple[Burst, Request, Measurement]:
-    """Align and measure the frames; and again without the sensor's pattern, if they turn out to have one."""
-
-    def measured(burst: Burst) -> tuple[Request, Measurement]:
-        settled = (alignment := call(align, burst, request)).settle(request)
-        return settled, call(measure, burst, alignment, settled)
-
-    settled, measurement = measured(burst)
-    if request.pattern is True and measurement.patterned and fits_in_memory(burst, request):
-        burst = burst.less(call(find_pattern, burst, measurement, settled))
-        settled, measurement = measured(burst)
-    return burst, settled, measurement
 
 
 DEFAULTS: Mapping[str, Any] = MappingProxyType(super_resolve.__kwdefaults__ or {})
@@ -284,7 +269,7 @@ def register(
         request = Request.of(burst, 2 if burst.count < 10 else 3, keywords, memory_for_views(MEMORY))
         if not (refine or request.blocks):
             return align(burst, request).motion
-        return _measured(burst, request, Local().call)[2].camera.motion
+        return align_and_measure(burst, request, Local().call)[2].camera.motion
 
 
 def warm_up(dtype: DTypeLike = np.float32) -> None:

@@ -7,8 +7,12 @@ from scipy import ndimage
 
 import fastsr
 from fastsr import Flaws, cli
+from fastsr.api import DEFAULTS
+from fastsr.estimation.measurement import measure
 from fastsr.model.sharpening import Sharpening
+from fastsr.preparation import prepare
 from fastsr.psf import Defocused, Gaussian, Sharpened
+from fastsr.registration.alignment import align
 
 SCENE = fastsr.scenes.dead_leaves((176, 176), rng=11)
 
@@ -191,3 +195,17 @@ def test_the_command_passes_the_camera_on(sharpened, tmp_path):
     assert cli.main([str(source), "-o", str(output), *options.split()]) == 0
     keywords = {"psf": Sharpened(Gaussian(0.35), 1.2), "gamma": 1.5, "pattern": False, "oversampling": 2}
     assert np.load(output) == pytest.approx(fastsr.super_resolve(sharpened.frames, 2, **keywords).image, abs=1e-3)
+
+
+def test_a_frame_that_was_matched_at_a_wrong_place_is_left_out():
+    burst, request, _ = prepare(shoot(noise=30).frames, 2, DEFAULTS)
+    alignment = align(burst, request)
+    alignment.motion.matrices[4, :2, 2] += 17
+    camera = measure(burst, alignment, request).camera
+    assert list(camera.motion.failures) == [4]
+    assert 4 not in camera.frames
+
+
+def test_noise_does_not_pass_for_a_change_of_lighting():
+    lighting = fastsr.super_resolve(shoot(count=20, noise=25).frames, 2).lighting
+    assert np.ptp(lighting.gains) < 0.002

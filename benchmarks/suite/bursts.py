@@ -21,6 +21,7 @@ PSF = 0.4
 FLAWS = {
     "shake": fastsr.Flaws(shake=3),
     "defocus": fastsr.Flaws(defocus=1.4),
+    "enlarged": fastsr.Flaws(enlargement=2, jpeg=85),
     "sharpened JPEG": fastsr.Flaws(gamma=2.2, photons=5000, sharpening=0.8, jpeg=80),
     "brackets": fastsr.Flaws(stops=2, clipped=True),
     "pattern": fastsr.Flaws(pattern=5),

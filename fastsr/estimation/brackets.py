@@ -19,13 +19,12 @@ def bracket_lighting(region: Region, camera: Camera) -> Lighting | None:
     quantiles = np.full((len(camera.psfs), len(_QUANTILES)), np.inf)
     for batch in region.batches(camera.frames, STEP):
         values, masks = batch.views
-        usable = region.sampler(batch, camera.motion).sample(
-            np.zeros((region.burst.planes, *region.shape), values.dtype), np.nan
+        usable = region.sampler(batch, camera.motion).within(region.bounds[batch.patches]) & (
+            masks is None or masks > 0
         )
-        usable = np.isfinite(usable) & (masks is None or masks[:, None] > 0)
         for frame in np.unique(batch.frames):
             own = batch.frames == frame
-            if len(samples := np.sort(values[own][usable[own]])):
+            if len(samples := np.sort(np.moveaxis(values[own], 1, 3)[usable[own]], axis=None)):
                 quantiles[frame] = samples[(_QUANTILES * len(samples)).astype(int)]
     quantiles, table = quantiles[camera.frames], camera.lighting.table.copy()
     below = quantiles < camera.ceiling

@@ -57,7 +57,7 @@ def fit_exposures(estimate: Estimate, scene: Array, batch: Batch) -> Array:
     inside = np.isfinite(seen)
     gains, offsets = camera.lighting.table[batch.frames].astype(seen.dtype).T[..., None, None]
     seen[~inside] = 0
-    if not camera.darkest()[camera.frames].all():
+    if camera.bracketed:
         # Among brackets the image follows whichever frames alone see a highlight, so those say nothing of the gains.
         inside &= (seen < camera.brightest) & (seen * gains + offsets < camera.ceiling)
     usable = (inside if masks is None else inside & (masks > 0)).astype(seen.dtype)

@@ -29,6 +29,7 @@ from fastsr.solve.region import Patches, Region, margin_for
 
 _FAINT_SHADING = 0.3  # of the noise
 _PATTERNED = 0.25  # the correlation of residuals at the same pixel of the sensor, from which there is a pattern
+_COLLAPSED = 0.4  # of the gain that registration found; no error of a right match comes near it
 _MANY = 50  # frames
 _TRAVEL = 0.7  # frame pixels RMS that frames must move for a pattern to be told from the scene
 
@@ -100,6 +101,8 @@ def surveyed(burst: Burst, alignment: Alignment, request: Request) -> tuple[Surv
         region = Region(burst, grid, patches, camera, memory)
 
     found = survey(region, camera, statistics, request, keep_model=alignment.model_settled)
+    if isinstance(request.motion, str) and (fewer := _without_strays(camera, found.estimate.camera)):
+        found = survey(Region(burst, grid, patches, fewer, memory), fewer, statistics, request)
     if flowing := with_flow(burst, alignment, found.estimate.camera, found.warping, memory):
         found = survey(Region(burst, grid, patches, flowing, memory), flowing, statistics, request)
     return found, statistics
@@ -120,6 +123,21 @@ def _ceiling(region: Region, camera: Camera, request: Request) -> float:
         return ceiling(region, camera, request.saturation)
     raw = Region(replace(region.burst, pattern=None), region.grid, region.patches, camera, request.memory)
     return ceiling(raw, camera, request.saturation) - float(pattern.max())
+
+
+def _without_strays(first: Camera, refined: Camera) -> Camera | None:
+    """Return the first camera without the frames whose gain has collapsed, or None if there are none.
+
+    In strong noise a frame can match the reference at a wrong place. The far cleaner image then finds little of itself
+    in it, and it would pass for the darkest of a bracket.
+    """
+    kept = (refined.lighting.gains / first.lighting.gains)[first.frames]
+    strays = first.frames[(kept < _COLLAPSED * np.median(kept)) & (first.frames != first.reference)]
+    if not len(strays):
+        return None
+    failures = first.motion.failures | dict.fromkeys(strays.tolist(), "it does not match the other frames")
+    motion = replace(first.motion, failures=dict(sorted(failures.items())))
+    return replace(first, motion=motion, frames=np.setdiff1d(first.frames, strays))
 
 
 def _travel(camera: Camera, burst: Burst) -> float:

@@ -5,13 +5,15 @@ the frequency f, that share is ``|mean(exp(i f . shift))|**2`` over the frames' 
 the rest. Dividing by what is left makes a few passes enough.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from fastsr.core.arrays import Array
 from fastsr.core.grid import Box, Grid, transform
-from fastsr.estimation.measurement import Measurement
+from fastsr.estimation.measurement import Measurement, measure
 from fastsr.estimation.scene import scene_for_priors
 from fastsr.losses import Squared
 from fastsr.model.burst import Burst
@@ -39,7 +41,21 @@ _WILD = 4.0  # standard deviations at which residuals are cut off
 _PLANES = 100  # of a frame's size, that the solver and the transforms hold at once
 
 
-def fits_in_memory(burst: Burst, request: Request) -> bool:
+def align_and_measure(burst: Burst, request: Request, call: Callable[..., Any]) -> tuple[Burst, Request, Measurement]:
+    """Align and measure the frames; and again without the sensor's pattern, if they turn out to have one."""
+
+    def measured(burst: Burst) -> tuple[Request, Measurement]:
+        settled = (alignment := call(align, burst, request)).settle(request)
+        return settled, call(measure, burst, alignment, settled)
+
+    settled, measurement = measured(burst)
+    if request.pattern is True and measurement.patterned and _fits_in_memory(burst, request):
+        burst = burst.less(call(find_pattern, burst, measurement, settled))
+        settled, measurement = measured(burst)
+    return burst, settled, measurement
+
+
+def _fits_in_memory(burst: Burst, request: Request) -> bool:
     """Return whether a pattern can be estimated: that takes whole frames."""
     return bool(np.prod(burst.shape, dtype=float) * burst.planes * burst.dtype.itemsize * _PLANES <= 2 * request.memory)
 

@@ -33,7 +33,7 @@ from fastsr.solvers.minimize import minimize
 
 _ROUNDS = 6  # two usually do, but large frames were registered on thumbnails and start further off
 _SOLVER = ConjugateGradient(maxiter=3, rtol=0, line_tolerance=0.3)
-_PATIENT = replace(_SOLVER, maxiter=10)  # bright points stand thousands of times above the noise, and take longer
+_PATIENT = replace(_SOLVER, maxiter=10)  # stars and highlights stand far above the noise, and take longer
 _SETTLED = 0.06  # frame pixels by which a round may move the frames and leave too little error to pass for warping
 _BLUR_SETTLED = 0.1  # frame pixels squared
 _GAIN_SETTLED = 0.03
@@ -66,7 +66,8 @@ def survey(
         estimate = judged(estimate, Robust())
         folds = fold_frames(estimate, Robust()).folds
         objective = Objective(estimate, folds, prior)
-        found = minimize(objective.problem(), estimate.variable, _PATIENT if statistics.dark_ground else _SOLVER)
+        deep = statistics.dark_ground or before.bracketed
+        found = minimize(objective.problem(), estimate.variable, _PATIENT if deep else _SOLVER)
         estimate = estimate.solved(found.x, found.last_change()) if found.steps else estimate
 
         seen, leverage = compare(estimate), objective.leverage()

@@ -15,7 +15,7 @@ from fastsr.model.noise import Noise
 from fastsr.model.sharpening import Sharpening
 from fastsr.psf import PSF
 
-_SAME_EXPOSURE = 1.1
+_SAME_EXPOSURE = 1.25  # times: a third of a stop, which is the least step of a bracket
 _ALIKE = 0.03  # frames share a blur while their transfer functions differ by less than this
 
 
@@ -95,6 +95,11 @@ class Camera:
     def darkest(self) -> Array:
         """Return which frames are exposed about as little as any that counts."""
         return np.asarray(self.lighting.gains < _SAME_EXPOSURE * self.lighting.gains[self.frames].min())
+
+    @property
+    def bracketed(self) -> bool:
+        """Whether darker frames show highlights that others clip."""
+        return bool(self.ceiling < np.inf and not self.darkest()[self.frames].all())
 
     def unclipped(self, views: Views, frames: Array) -> Array | None:
         """Return the weights of some frames' views, without the clipped samples that darker frames make up for."""

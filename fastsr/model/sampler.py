@@ -111,9 +111,9 @@ class Sampler:
         return sampler.sample(values.reshape(1, -1, columns))[:, 0]
 
     def within(self, bounds: ArrayLike, module: Any = np) -> Array:
-        """Return which (view, row, col) samples fall within other bounds."""
+        """Return which (view, row, col) samples fall within some bounds, which are those of all or of each."""
         other = copy.copy(self)
-        other.geometry = self.geometry._replace(bounds=np.tile(np.asarray(bounds, float), (self.shape[0], 1)))
+        other.geometry = self.geometry._replace(bounds=np.zeros((self.shape[0], 4)) + bounds)
         return other.sample(module.ones((self.planes, 2, 2), np.float32))[:, 0] > 0
 
     def sample(self, image: Array, outside: float = 0.0, out: Array | None = None) -> Array:
