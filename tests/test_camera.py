@@ -197,10 +197,11 @@ def test_the_command_passes_the_camera_on(sharpened, tmp_path):
     assert np.load(output) == pytest.approx(fastsr.super_resolve(sharpened.frames, 2, **keywords).image, abs=1e-3)
 
 
-def test_a_frame_that_was_matched_at_a_wrong_place_is_left_out():
-    burst, request, _ = prepare(shoot(noise=30).frames, 2, DEFAULTS)
+def test_a_frame_whose_noise_passed_for_a_match_is_left_out():
+    frames = shoot(noise=40).frames
+    burst, request, _ = prepare(frames, 2, DEFAULTS)
     alignment = align(burst, request)
-    alignment.motion.matrices[4, :2, 2] += 17
+    frames[4] = np.random.default_rng(0).normal(frames.mean(), 40, frames[4].shape)
     camera = measure(burst, alignment, request).camera
     assert list(camera.motion.failures) == [4]
     assert 4 not in camera.frames

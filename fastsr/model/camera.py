@@ -94,7 +94,9 @@ class Camera:
 
     def darkest(self) -> Array:
         """Return which frames are exposed about as little as any that counts."""
-        return np.asarray(self.lighting.gains < _SAME_EXPOSURE * self.lighting.gains[self.frames].min())
+        # Less light never makes more noise. A frame that seems dark and noisy only fits the image badly.
+        sound = self.frames[self.noise.sigmas[self.frames] <= _SAME_EXPOSURE * self.sigma]
+        return np.asarray(self.lighting.gains < _SAME_EXPOSURE * self.lighting.gains[sound].min())
 
     @property
     def bracketed(self) -> bool:

@@ -113,7 +113,7 @@ class Sampler:
     def within(self, bounds: ArrayLike, module: Any = np) -> Array:
         """Return which (view, row, col) samples fall within some bounds, which are those of all or of each."""
         other = copy.copy(self)
-        other.geometry = self.geometry._replace(bounds=np.zeros((self.shape[0], 4)) + bounds)
+        other.geometry = self.geometry._replace(bounds=np.full((self.shape[0], 4), bounds, float))
         return other.sample(module.ones((self.planes, 2, 2), np.float32))[:, 0] > 0
 
     def sample(self, image: Array, outside: float = 0.0, out: Array | None = None) -> Array:

@@ -29,7 +29,7 @@ class SensorFrames:
         self.sequential = getattr(stack.frames, "sequential", False)
 
     def __getitem__(self, index: tuple[int, slice, slice]) -> Array:
-        taps = [_taps(self.stack.shape[axis], self.shape[axis], index[axis]) for axis in (1, 2)]
+        taps = list(map(_taps, self.stack.shape[1:3], self.shape[1:3], index[1:]))
         values, weights = self.stack.window(index[0], *(slice(places.min(), places.max() + 1) for places, _ in taps))
         module, values = module_of(values), values.astype(self.dtype)
         if weights is not None:

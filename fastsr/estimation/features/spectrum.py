@@ -64,7 +64,7 @@ def bleeding_features(spectrum: Spectrum, bleeding: Array) -> dict[str, float]:
     def products(first: Array, second: Array) -> Array:
         return np.add.reduceat(spectrum.sums(np.einsum("bn,bn->n", first, second)), _WIDE_BANDS)
 
-    waves, features = spectrum.waves(bleeding), {}
+    waves, features = spectrum.waves(bleeding), dict[str, float]()
     power = products(waves, waves)
     for name, each in ("blurred", spectrum.blurred), ("left", spectrum.left):
         own = products(each, each)
