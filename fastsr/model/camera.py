@@ -8,13 +8,14 @@ import numpy as np
 from fastsr.core.arrays import Array, Shape
 from fastsr.core.devices import module_of, to_module
 from fastsr.model.burst import Views
+from fastsr.model.gamma import LINEAR, Gamma
 from fastsr.model.lighting import Lighting
 from fastsr.model.motion import Motion
 from fastsr.model.noise import Noise
 from fastsr.model.sharpening import Sharpening
 from fastsr.psf import PSF
 
-_SAME_EXPOSURE = 1.1
+_SAME_EXPOSURE = 1.25  # times: a third of a stop, which is the least step of a bracket
 _ALIKE = 0.03  # frames share a blur while their transfer functions differ by less than this
 
 
@@ -54,6 +55,7 @@ class Camera:
     """The value from which samples are clipped, and say only that the scene is at least as bright."""
     sharpening: Sharpening | None = None
     """It is undone as frames are read, so `psfs` and `noise` are those before it."""
+    gamma: Gamma = LINEAR
 
     @property
     def sigma(self) -> float:
@@ -92,7 +94,14 @@ class Camera:
 
     def darkest(self) -> Array:
         """Return which frames are exposed about as little as any that counts."""
-        return np.asarray(self.lighting.gains < _SAME_EXPOSURE * self.lighting.gains[self.frames].min())
+        # Less light never makes more noise. A frame that seems dark and noisy only fits the image badly.
+        sound = self.frames[self.noise.sigmas[self.frames] <= _SAME_EXPOSURE * self.sigma]
+        return np.asarray(self.lighting.gains < _SAME_EXPOSURE * self.lighting.gains[sound].min())
+
+    @property
+    def bracketed(self) -> bool:
+        """Whether darker frames show highlights that others clip."""
+        return bool(self.ceiling < np.inf and not self.darkest()[self.frames].all())
 
     def unclipped(self, views: Views, frames: Array) -> Array | None:
         """Return the weights of some frames' views, without the clipped samples that darker frames make up for."""

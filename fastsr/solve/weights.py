@@ -12,6 +12,7 @@ from fastsr.kernels import weights as kernels
 from fastsr.losses import Loss, Robust
 from fastsr.model.fold import Fold
 from fastsr.model.sampler import Sampler
+from fastsr.model.vectors import dot
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.flow_trust import with_flow_trust
 from fastsr.solve.region import Batch
@@ -99,4 +100,18 @@ def fold_frames(estimate: Estimate, loss: Loss, watch: Callable[[Weighed], objec
         constant += each.constants.sum()
         if watch:
             watch(each)
+    return without_excess(DataTerm(folds, constant), estimate)
+
+
+def without_excess(term: DataTerm, estimate: Estimate) -> DataTerm:
+    """Return the data term of frames that have what a gamma adds to an estimate taken off."""
+    if not estimate.excesses:
+        return term
+    folds, constant = [], term.constant
+    precisions = estimate.camera.noise.precisions(estimate.burst.channels) * np.ones(estimate.burst.planes)
+    for fold, excess in zip(term.folds, estimate.excesses, strict=True):
+        folds.append(replace(fold, sums=fold.sums - fold.weighted(excess)))
+        for plane, precision in enumerate(precisions):
+            part = np.s_[plane : plane + 1]
+            constant -= precision * (dot(excess[part], fold.sums[part]) + dot(excess[part], folds[-1].sums[part])) / 2
     return DataTerm(folds, constant)
