@@ -58,7 +58,8 @@ def planned(burst: Burst, settings: Settings, statistics: Statistics, patches: P
         # One frame has no others to be outvoted by.
         loss=Squared() if len(camera.frames) == 1 and isinstance(request.loss, Robust) else request.loss,
         solver=solver,
-        steps=steps[-1:] if unaliased else steps,
+        # What a gamma adds to the frames follows from the image, so that still takes a first round.
+        steps=steps[-1:] if unaliased and camera.gamma.power == 1 else steps,
         ftol=ftol if automatic else 0.0,
         unseen=unseen,
         start=request.start,

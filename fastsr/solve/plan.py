@@ -46,7 +46,7 @@ class Plan:
     start: Array | str | None
     """A normalised (plane, row, col) image, ``"bilinear"``, or None for the median of a few frames."""
     unaliased: bool
-    """Whether frames are weighed against their own interpolation, which spares a round."""
+    """Whether frames are weighed just once, against their own interpolation."""
     flow_rounds: int
     """The rounds that settle dense motion over the whole output, before the image is solved."""
     joint: bool

@@ -25,7 +25,7 @@ from fastsr.solve.planes import Recording, descend
 from fastsr.solve.refinement import compare, refined_flow, refined_matrices
 from fastsr.solve.region import Region
 from fastsr.solve.rings import without_rings
-from fastsr.solve.weights import Weighed, fold_frames
+from fastsr.solve.weights import DataTerm, Weighed, fold_as_stored, fold_frames, without_excess
 from fastsr.solvers import ConjugateGradient
 from fastsr.solvers.minimize import Status, minimize
 
@@ -57,10 +57,9 @@ def solve_region(
 ) -> Solution:
     """Carry out a plan on a region. `watch` sees the weights."""
     estimate, costs, recordings = _start(plan, region), list[float](), []
-    loss = plan.loss
-    if plan.unaliased and isinstance(loss, Robust):
-        estimate = replace(estimate, interpolated=False, as_seen=True)
-        loss = replace(loss, tolerance=loss.tolerance * _MEDIAN_NOISE)
+    kept = None
+    if plan.unaliased:
+        estimate, kept = _weighed_as_seen(estimate, plan, watch)
 
     def report(constant: float, cost: float, so_far: Callable[[], Estimate]) -> bool:
         costs.append((constant + cost) * region.burst.levels.unit**2)
@@ -68,8 +67,8 @@ def solve_region(
 
     for round_, count in enumerate(plan.steps):
         estimate = _with_refined_motion(estimate, plan) if plan.joint else estimate
-        estimate = judged(estimate, loss)
-        folds, constant = fold_frames(estimate, loss, watch)
+        estimate = estimate if kept else judged(estimate, plan.loss)
+        folds, constant = without_excess(kept, estimate) if kept else fold_frames(estimate, plan.loss, watch)
         objective, before = Objective(estimate, folds, plan.prior), len(costs)
         recorded = replay[round_] if replay else None
         estimate, recording = descend(estimate, objective, plan, count, recorded, partial(report, constant))
@@ -80,6 +79,16 @@ def solve_region(
         if settled or recording.status == "stopped":
             break
     return Solution(estimate, costs, recording.status, recordings)
+
+
+def _weighed_as_seen(
+    start: Estimate, plan: Plan, watch: Callable[[Weighed], object] | None
+) -> tuple[Estimate, DataTerm]:
+    """Weigh frames without aliasing once for all rounds, against the interpolation that they should all show."""
+    assert isinstance(plan.loss, Robust)
+    loss = replace(plan.loss, tolerance=plan.loss.tolerance * _MEDIAN_NOISE)
+    estimate = judged(replace(start, interpolated=False, as_seen=True), loss)
+    return estimate, fold_as_stored(estimate, loss, watch)
 
 
 def for_settling(burst: Burst, plan: Plan) -> tuple[Burst, Plan]:

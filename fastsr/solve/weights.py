@@ -94,13 +94,18 @@ def empty_folds(estimate: Estimate) -> list[Fold]:
 
 def fold_frames(estimate: Estimate, loss: Loss, watch: Callable[[Weighed], object] | None = None) -> DataTerm:
     """Weigh every sample against an estimate, and fold them all. `watch` sees each batch."""
+    return without_excess(fold_as_stored(estimate, loss, watch), estimate)
+
+
+def fold_as_stored(estimate: Estimate, loss: Loss, watch: Callable[[Weighed], object] | None = None) -> DataTerm:
+    """Do as `fold_frames`, but leave in what a gamma adds."""
     folds, constant, lighting = empty_folds(estimate), 0.0, estimate.camera.lighting.table
     for each in weigh(estimate, loss):
         folds[each.group].add(each.sampler, each.batch.views.values, each.weights, lighting[each.batch.frames])
         constant += each.constants.sum()
         if watch:
             watch(each)
-    return without_excess(DataTerm(folds, constant), estimate)
+    return DataTerm(folds, constant)
 
 
 def without_excess(term: DataTerm, estimate: Estimate) -> DataTerm:
