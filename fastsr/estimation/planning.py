@@ -28,9 +28,9 @@ _SOFT = 0.5  # the sigma from which one round, weighed against an interpolation,
 # Steps of a round. The first weights are lenient, and each step under them imprints more of what they let through.
 # Where things move, though, the weights are only as good as the image that they are judged against.
 _BRIEF, _MODERATE, _PATIENT, _MOST_STEPS = 3, 6, 10, 100
-# The `ftol` and `unseen` of a plan. On simulated bursts the PSNR is then within about 0.05 dB of the optimum's. A large
-# image finds its steps on its busiest patches; half as many cost it 0.05 dB more.
-_TOLERANCES, _LOOSER_TOLERANCES = (3e-3, 0.07), (1.2e-2, 0.28)
+# The `ftol` and `faint_steps` of a plan. On simulated bursts the PSNR is then within about 0.05 dB of the optimum's. A large
+# image finds its steps on its busiest patches; half as many cost it 0.05 to 0.15 dB more.
+_TOLERANCES, _LOOSER_TOLERANCES = (3e-3, _MOST_STEPS), (1e-2, 12)
 
 
 def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
@@ -48,7 +48,7 @@ def planned(burst: Burst, settings: Settings, statistics: Statistics, patches: P
     unaliased = automatic and not statistics.dark_ground and _interpolates_well(burst, camera, request)
     steps = _steps(solver, request, camera.motion, automatic=automatic, dark_ground=statistics.dark_ground)
     large = patches.shape != request.grid.image_shape
-    ftol, unseen = _LOOSER_TOLERANCES if large and not statistics.dark_ground else _TOLERANCES
+    ftol, faint_steps = _LOOSER_TOLERANCES if large and not statistics.dark_ground else _TOLERANCES
     plan = Plan(
         grid=request.grid,
         camera=camera,
@@ -61,7 +61,7 @@ def planned(burst: Burst, settings: Settings, statistics: Statistics, patches: P
         # What a gamma adds to the frames follows from the image, so that still takes a first round.
         steps=steps[-1:] if unaliased and camera.gamma.power == 1 else steps,
         ftol=ftol if automatic else 0.0,
-        unseen=unseen,
+        faint_steps=faint_steps,
         start=request.start,
         unaliased=unaliased,
         flow_rounds=_flow_rounds(camera, request.grid.scale) if estimated and not joint else 0,

@@ -41,8 +41,8 @@ class Plan:
     """The most steps of the solver in each round."""
     ftol: float
     """The share of the prior's value by which a step must lower the cost for a round to go on."""
-    unseen: float
-    """The share of the noise by which a step on a faint plane must change the image, as RMS, for it to go on."""
+    faint_steps: int
+    """Times its strength against the first, the most steps of a round on any other plane."""
     start: Array | str | None
     """A normalised (plane, row, col) image, ``"bilinear"``, or None for the median of a few frames."""
     unaliased: bool

@@ -20,6 +20,7 @@ from fastsr.solvers import Step
 from fastsr.solvers.minimize import Status, minimize
 
 _DENSER = 1.3  # times the density of samples that step lengths were found for, beyond which they would overshoot
+_UNSEEN = 0.07  # of the noise: a faint plane is done once a step changes the image by less, as RMS
 
 
 class Recording(NamedTuple):
@@ -71,8 +72,9 @@ def descend(
             objective.of_plane(plane) if apart else objective.problem(partial(frame_gradients, estimate, plan.loss))
         )
         coefficients = (replay and replay.coefficients[plane]) or None
-        most = len(coefficients) if coefficients else math.ceil(count * math.sqrt(strength)) if plane else count
-        unseen = plan.unseen * plan.camera.sigma / strength
+        most = math.ceil(min(count * math.sqrt(strength), plan.faint_steps * strength)) if plane else count
+        most = len(coefficients) if coefficients else most
+        unseen = _UNSEEN * plan.camera.sigma / strength
         found = minimize(
             problem._replace(coefficients=coefficients),
             start,
