@@ -9,8 +9,8 @@ from fastsr.kernels.geometry import FIRST, Geometry, Placed, sloping
 from fastsr.kernels.placing import empty_line, place, placed
 from fastsr.kernels.simd.compiling import helper, kernel
 from fastsr.kernels.simd.indexing import gather_corners
-from fastsr.kernels.simd.lanes import WIDTH, Lanes, sqrt, total, where
-from fastsr.kernels.simd.memory import load, scratch, store, zeros
+from fastsr.kernels.simd.lanes import WIDTH, Lanes, first_lane, sqrt, total, where
+from fastsr.kernels.simd.memory import load, prefetch, scratch, store, zeros
 
 GAIN, OFFSET, VARIANCE, SLOPE, LEVEL, TAILS, SCATTER, CORRELATION, SLACK, SHARE, FLOW_ERROR = range(11)
 SPIKE, ENERGY, BIAS, ROUNDING, PROTECTION, CEILING, COLUMNS = range(11, 18)
@@ -121,6 +121,13 @@ def judge(
     return weight, weight * 0.0
 
 
+@helper
+def _fetch_ahead(image: NDArray[Any], start: int, sample: Placed) -> None:
+    """Start to fetch the rows of the image that the next row of the view will want."""
+    for down in range(2, 4):
+        prefetch(image, start + first_lane(sample[0][0]) + down * image.shape[2])
+
+
 @kernel
 def weigh(
     start: int,
@@ -160,6 +167,8 @@ def weigh(
                     for column in range(0, width, WIDTH):
                         sample = placed(located, column)
                         value = load(views, at + column, width - column)
+                        _fetch_ahead(image, channel * size, sample)
+                        prefetch(views, at + width + column)
                         parts = compare(image, channel * size, sample, value, 1 / channels, precisions[channel], given)
                         for part, line in enumerate((_POWER, _SQUARE, _VARIANCE, _STEEPNESS, _SIGNED, _BASE)):
                             target = slot + line * stride + column
@@ -167,15 +176,15 @@ def weigh(
                                 ring, target, WIDTH, load(ring, target, WIDTH) + parts[part] if channel else parts[part]
                             )
             for column in range(0, width, WIDTH):
-                mask, at = placed(located, column)[3] * np.float64(inside), slot + column
+                sample = placed(located, column)
+                mask, at = sample[3] * np.float64(inside), slot + column
                 if masks.shape[0] and inside:
                     mask *= load(masks, (view * height + row) * width + column, width - column)
                 level, square = load(ring, at + _VARIANCE * stride, WIDTH), load(ring, at + _SQUARE * stride, WIDTH)
-                said = (
-                    gather_corners(verdict, FIRST, FIRST, placed(located, column)[0])[0]
-                    if verdict.size
-                    else zeros(views)
-                )
+                said = zeros(views)
+                if verdict.size:
+                    said = gather_corners(verdict, FIRST, FIRST, sample[0])[0]
+                    _fetch_ahead(verdict, FIRST, sample)
                 lines = evidence(
                     mask,
                     level,
@@ -189,12 +198,8 @@ def weigh(
                 for line in range(_BASE, _LINES):
                     store(ring, at + line * stride, WIDTH, lines[line - _BASE])
                 for line in range(_STEEPNESS, _LINES):
-                    store(
-                        ring,
-                        pooled + half + line * stride + column,
-                        WIDTH,
-                        _sum(ring, line * stride + column, _LINES * stride) * (1 / _AREA),
-                    )
+                    down = _sum(ring, line * stride + column, _LINES * stride) * (1 / _AREA)
+                    store(ring, pooled + half + line * stride + column, WIDTH, down)
             if row - half < first:
                 continue
             line, constant = view * height + row - half, zeros(views)

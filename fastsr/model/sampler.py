@@ -143,7 +143,7 @@ class Sampler:
         geometry, reach = self.geometry, 0.0
         if len(geometry.flow):
             reach = float(np.abs(self.node_windows()[0][:, 0]).max() * geometry.lattice[:, 2, 0].max())
-        arguments = views, weights, lighting.astype(image.dtype), geometry, reach, 128 + int(8 * reach), image, stencil
+        arguments = views, weights, lighting.astype(image.dtype), geometry, reach, 192 + int(8 * reach), image, stencil
         parallel.run(sampling.fold, image.shape[1], views.size * self._cost * 2, *arguments)
 
 
