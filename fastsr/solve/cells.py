@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastsr.core.arrays import Array, Shape
-from fastsr.core.grid import affine
+from fastsr.core.grid import Box, affine
 from fastsr.model.motion import Motion
 from fastsr.model.sampler import Sampler, enlarged
 from fastsr.solve.region import Batch, Region
@@ -34,6 +34,13 @@ class Cells:
     def origin(self) -> Array:
         """The place of the first cell among those of the whole output."""
         return np.asarray(np.rint((self.region.corners[0] - self.region.margin) * self.zoom - self.shift), int)
+
+    @property
+    def inner(self) -> Box:
+        """The cells from which every pixel within the region's boxes has at least one neighbour."""
+        margin = self.region.margin
+        first, last = (place * self.zoom + self.shift for place in (margin, np.subtract(self.region.shape, margin + 1)))
+        return Box.between(np.rint(first), np.rint(last) + 1)
 
     def sampler(self, batch: Batch, motion: Motion, tops: Array | int = 0, mosaic: Array | None = None) -> Sampler:
         """Return where the views of a batch fall on the cells, or on copies of them that start at the rows `tops`."""
@@ -73,13 +80,17 @@ def spread_in_time(frames: Array, count: int) -> Array:
 
 def quantile(layers: list[Array], share: float) -> Array:
     """Return at each place the quantile of a few arrays, or the next lower of their values. NaN does not count."""
-    ordered: list[Array] = []
-    for layer in layers:  # an insertion sort, in which NaN goes last
+    ordered, highest = list[Array](), int(share * (len(layers) - 1))
+    counts = np.zeros_like(layers[0], np.uint8)
+    for layer in layers:  # an insertion sort, in which NaN goes last, as far as the highest rank that can be wanted
+        counts += layer == layer
         for place, smaller in enumerate(ordered):
-            ordered[place], layer = np.fmin(smaller, layer), np.maximum(smaller, layer)
-        ordered.append(layer)
-    found = ordered[0]
-    for count in range(2, len(ordered) + 1):
-        if (rank := int(share * (count - 1))) > int(share * (count - 2)):
-            found = np.where(np.isnan(ordered[count - 1]), found, ordered[rank])
+            ordered[place] = np.fmin(smaller, layer)
+            layer = np.maximum(smaller, layer) if place < highest else layer
+        if len(ordered) <= highest:
+            ordered.append(layer)
+    found = ordered[highest].copy() if len(layers) == 1 else ordered[highest]
+    for count in range(len(layers) - 1, 0, -1):
+        if (rank := int(share * (count - 1))) < int(share * count):
+            np.copyto(found, ordered[rank], where=counts <= count)
     return found

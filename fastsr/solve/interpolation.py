@@ -68,23 +68,29 @@ def first_image(region: Region, camera: Camera, frames: Array, *, crisp: bool = 
     for batch in region.batches(witnesses):
         values, masks = batch.views.values, camera.unclipped(batch.views, batch.frames)
         weights = np.ones_like(values[:, :1]) if masks is None else masks[:, None]
-        sums = cells.sums(batch, camera.motion, values if masks is None else values * weights, burst.mosaic)
-        totals = cells.sums(batch, camera.motion, weights, burst.mosaic)
+        both = np.concatenate([values if masks is None else values * weights, weights], axis=1)
+        both = cells.sums(batch, camera.motion, both, burst.mosaic)
+        sums, totals = both[: burst.planes], both[burst.planes :]
         if masks is not batch.views.weights:  # beside a highlight, what is left of a bright frame is too dark
             lost = (1 if batch.views.weights is None else batch.views.weights[:, None]) - weights
             whole = cells.sums(batch, camera.motion, lost, burst.mosaic) == 0
             sums, totals = sums * whole, totals * whole
         if burst.mosaic is not None:
             sums, totals = (Blur.tent(np.full(2, 2), burst.dtype)(each) for each in (sums, totals))
-        sums /= np.where(totals < _FAINT, np.nan, totals)
-        for number, (gain, offset) in enumerate(camera.lighting.table[np.unique(batch.frames)].tolist()):
-            layers.append((sums[:, number] - offset) / gain)
+        gains, offsets = camera.lighting.table[np.unique(batch.frames)].T.tolist()
+        for number, (gain, offset) in enumerate(zip(gains, offsets, strict=True)):
+            layer, total = sums[:, number], totals[:, number]
+            layer *= np.where(total < _FAINT, np.nan, (1 / gain) / np.maximum(total, _FAINT))
+            layer -= offset / gain
+            layers.append(layer)
     middle = quantile(layers, 0.5)
     known = np.isfinite(middle)
-    middle = filled(np.nan_to_num(middle), known.astype(burst.dtype), cells.origin)
+    np.copyto(middle, 0, where=~known)
+    known = known[: burst.planes // burst.channels]
+    middle = filled(middle, known.astype(burst.dtype), cells.origin)
     # Gathering on the cells and enlarging them each blur by a sixth of a cell squared.
     image = cells.enlarged(sharpened(middle, 2 * burst.pitch**2 / 6) if crisp else middle)
-    if len(frames) > WITNESSES and not known.all():
+    if len(frames) > WITNESSES and not known[:, *cells.inner.slices()].all():
         unseen = region.extended(cells.enlarged(known.astype(burst.dtype))) == 0
         image = np.where(unseen, interpolated(region, camera, frames), image) if unseen.any() else image
     return region.extended(image)

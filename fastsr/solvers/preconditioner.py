@@ -4,7 +4,8 @@ It does as well as dividing cosine transforms by the curvature, at the price of 
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -25,6 +26,12 @@ def _cosines(radius: int) -> tuple[Array, Array]:
 
 def inverse_filter(curvature: Array, radius: int, dtype: DTypeLike) -> Blur:
     """Return a positive definite filter whose response times `curvature` is as near one as its size allows."""
+    return _fitted(np.asarray(curvature, float).tobytes(), radius, np.dtype(dtype))
+
+
+@lru_cache(maxsize=32)  # all tiles and rounds ask for the same few
+def _fitted(spectrum: bytes, radius: int, dtype: np.dtype[Any]) -> Blur:
+    curvature = np.frombuffer(spectrum).reshape(len(FREQUENCIES), -1)
     curvature = np.maximum(curvature, 1e-3 * curvature.max()) + 1e-20
     (waves, pairs), size = _cosines(radius), radius + 1
     normal = (pairs.T @ curvature**2 @ pairs).reshape((size,) * 4).swapaxes(1, 2).reshape(size**2, -1)
