@@ -121,7 +121,7 @@ def fold(
     `reach` bounds the flow. Rows are taken `band` at a time, so that what is added to stays in the cache.
     """
     count, channels, height, width = views.shape
-    stride, size = image.shape[2], image.shape[1] * image.shape[2]
+    stride, size = image.shape[2], image.size // channels
     located = empty_line(width, image.dtype)
     for first in range(start, stop, band):
         last = min(first + band, stop)

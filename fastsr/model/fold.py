@@ -10,6 +10,7 @@ from fastsr.core.arrays import Array, Shape
 from fastsr.kernels import filtering
 from fastsr.model.blur import Blur
 from fastsr.model.sampler import Sampler
+from fastsr.model.vectors import combine
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,5 +54,5 @@ class Fold:
     def density(self) -> Array:
         """Return the (row, col) weight of samples to a pixel, over all planes."""
         own, right, down, diagonal = self.stencil[:, 0] if self.stencil.shape[1] == 1 else self.stencil.sum(axis=1)
-        density: Array = own + 2 * (right + down + 2 * diagonal)
-        return density
+        density = combine(1, own, 4, diagonal, np.empty_like(own))
+        return combine(1, combine(1, density, 2, right, density), 2, down, density)

@@ -41,12 +41,8 @@ class Plan:
     """The most steps of the solver in each round."""
     ftol: float
     """The share of the prior's value by which a step must lower the cost for a round to go on."""
-    faint_steps: int
-    """Times its strength against the first, the most steps of a round on any other plane."""
     start: Array | str | None
     """A normalised (plane, row, col) image, ``"bilinear"``, or None for the median of a few frames."""
-    unaliased: bool
-    """Whether frames are weighed just once, against their own interpolation."""
     flow_rounds: int
     """The rounds that settle dense motion over the whole output, before the image is solved."""
     joint: bool
@@ -61,3 +57,7 @@ class Plan:
     holdout_gain: float | None
     """The decibels by which held-out frames were predicted better than by interpolation."""
     decisions: tuple[Decision, ...]
+    faint_steps: int = 100
+    """Times its strength against the first, the most steps of a round on any other plane."""
+    unaliased: bool = False
+    """Whether frames are weighed just once, against their own interpolation."""

@@ -66,7 +66,7 @@ def _fold(views: Any, masks: Any, lighting: Any, where: Geometry, image: Any, su
         if weight:
             for channel in range(views.shape[1]):
                 value = (views[view, channel, row, column] - lighting[view, 1]) * gain
-                _add_value(sums, channel * image.shape[1] * image.shape[2], rows, right, value)
+                _add_value(sums, channel * (image.size // views.shape[1]), rows, right, value)
             if stencil.size:
                 _add_ties(stencil, rows, down, right, gain * gain)
 
