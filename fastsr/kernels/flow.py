@@ -1,4 +1,4 @@
-"""A Gauss-Newton step on dense motion: the evidence at each node, and the smooth flow that fits it."""
+"""The evidence at each node for a Gauss-Newton step on dense motion."""
 
 from typing import Any
 
@@ -76,68 +76,3 @@ def evidence(
                         out[view, done, left, term] += lines[at] * (left + 1 - node)
                         out[view, done, left + 1, term] += lines[at] * (node - left)
                         lines[at] = 0
-
-
-@kernel
-def relax(
-    start: int,
-    stop: int,
-    products: NDArray[np.float32],
-    old: NDArray[np.float32],
-    stiffness: float,
-    softening: float,
-    furthest: float,
-    sweeps: int,
-    loosening: float,
-    new: NDArray[np.float32],
-) -> None:
-    """Improve `new` (view, 2, row, col) by over-relaxed Gauss-Seidel sweeps; the evidence was gathered at `old`.
-
-    Neighbouring nodes are tied by `stiffness`, and ever less once they differ by more than `softening`, the more so
-    the greater `loosening` is, so that the flow may jump at the edge of a moving thing. No node
-    moves further than about `furthest`.
-    """
-    _, _, rows, columns = new.shape
-    ties = np.zeros((2, rows + 1, columns + 1), np.float32)  # to the node above, and to the one on the left
-    for view in range(start, stop):
-        for sweep in range(sweeps):
-            if sweep % 5 == 0:
-                for axis in range(2):
-                    for row in range(1 - axis, rows):
-                        for column in range(axis, columns):
-                            dy = new[view, 0, row, column] - new[view, 0, row - 1 + axis, column - axis]
-                            dx = new[view, 1, row, column] - new[view, 1, row - 1 + axis, column - axis]
-                            jump = 1 + (dy * dy + dx * dx) / softening**2
-                            ties[axis, row, column] = stiffness / jump**loosening
-            # The nodes of one colour of a chequerboard do not wait for each other.
-            for line in range(2 * rows):
-                row = line % rows
-                above, below = max(row - 1, 0), min(row + 1, rows - 1)
-                for column in range((row + line // rows) % 2, columns, 2):
-                    left, right = max(column - 1, 0), min(column + 1, columns - 1)
-                    a, b, c, d = (
-                        ties[0, row, column],
-                        ties[0, row + 1, column],
-                        ties[1, row, column],
-                        ties[1, row, column + 1],
-                    )
-                    yy, yx, xx = (
-                        products[view, row, column, 0],
-                        products[view, row, column, 1],
-                        products[view, row, column, 2],
-                    )
-                    y, x = old[view, 0, row, column], old[view, 1, row, column]
-                    force_y = a * new[view, 0, above, column] + b * new[view, 0, below, column]
-                    force_y += c * new[view, 0, row, left] + d * new[view, 0, row, right]
-                    force_x = a * new[view, 1, above, column] + b * new[view, 1, below, column]
-                    force_x += c * new[view, 1, row, left] + d * new[view, 1, row, right]
-                    tied = float(a + b + c + d)
-                    force_y, force_x = (
-                        force_y - tied * y + products[view, row, column, 3],
-                        force_x - tied * x + products[view, row, column, 4],
-                    )
-                    inverse = 1 / (tied * (tied + yy + xx) + max(yy * xx - yx * yx, 0.0) + 1e-20)
-                    y += min(max(((xx + tied) * force_y - yx * force_x) * inverse, -furthest), furthest)
-                    x += min(max(((yy + tied) * force_x - yx * force_y) * inverse, -furthest), furthest)
-                    new[view, 0, row, column] += 1.6 * (y - new[view, 0, row, column])
-                    new[view, 1, row, column] += 1.6 * (x - new[view, 1, row, column])

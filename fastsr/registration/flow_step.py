@@ -7,7 +7,7 @@ import numpy as np
 
 from fastsr.core import parallel
 from fastsr.core.arrays import Array, Shape
-from fastsr.kernels import flow
+from fastsr.kernels import flow, relaxation
 from fastsr.model.blur import Blur
 from fastsr.model.burst import Views
 from fastsr.model.motion.motion import Motion, node_shape
@@ -70,9 +70,9 @@ def flow_step(scene: Array, sampler: Sampler, views: Views, camera: Array, sigma
     parallel.run(flow.evidence, len(corners), views.values.size * 30, *arguments)
     products /= np.float32(sigma**2 * len(views.values[0]) ** 0.5)
 
-    new = old.copy()
+    new = np.empty_like(old)
     settings = products, old, prior.roughness**-2.0, prior.jump, prior.furthest, _SWEEPS, prior.loosening, new
-    parallel.run(flow.relax, len(corners), old.size * 300, *settings)
+    parallel.run(relaxation.relax, len(corners), old.size * 100, *settings)
     return Step(geometry.frames, corners, products, old, new)
 
 
