@@ -95,8 +95,8 @@ def register_dense(thumbnails: Thumbnails, spacing: int) -> Motion:
         nodes[frame] = np.asarray(motion.nodes)[0]
 
     def follow_smoothly(frame: int) -> None:
-        pair = thumbnails.pair(frame)  # half its resolution will do
-        keep(frame, pair, pair.halved.smoothly_followed(thumbnails.matrix(frame), SMOOTH * step))
+        pair = thumbnails.pair(frame).halved
+        keep(frame, pair, pair.smoothly_followed(thumbnails.matrix(frame), SMOOTH * step))
 
     if spacing == FINE:
         for each in _fine_flows(thumbnails):

@@ -102,12 +102,12 @@ class Pair:
         errors = errors[np.isfinite(errors)]
         return float(np.hypot(_QUARTILE_TO_SIGMA * np.quantile(errors, 0.25) if len(errors) else 0, _ALIASING))
 
-    def improved(self, motion: Motion, sigma: float) -> Motion:
+    def improved(self, motion: Motion, sigma: float, steps: int = _STEPS) -> Motion:
         """Return the motion after a few Gauss-Newton steps."""
         step, camera = self.source.step, self._camera(sigma)
         roughness = _ROUGHNESS if motion.spacing <= FINE * step else _SMOOTH_ROUGHNESS
         prior = Smoothness(roughness * step, _JUMP * step, 0.5, float(step))
-        for _ in range(_STEPS):
+        for _ in range(steps):
             sampler, nodes = self._sampler(motion), np.array(motion.nodes)
             views = Views(self.source.views.values, self._weights(sampler))
             flow_step(self.target.scene, sampler, views, camera, sigma, prior).write(nodes)

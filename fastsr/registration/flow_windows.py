@@ -10,15 +10,18 @@ from fastsr.model.burst import Burst, Views
 from fastsr.model.motion.motion import Motion, node_shape
 from fastsr.registration.flow_pairs import FINE, Pair, Picture
 from fastsr.registration.flow_regions import simplified
+from fastsr.registration.pyramid import halved
 
 _SIDE = 768  # frame pixels whose nodes a window settles, along each axis
 _OVERLAP = 32  # frame pixels around them that it also sees
+# A smooth flow needs no sharp picture, and aliasing is its greatest error. It starts near, so that two steps do.
+_SMOOTH_STEP, _SMOOTH_BLUR, _SMOOTH_STEPS = 2, 1.65, 2
 
 
 def sharpened(burst: Burst, frame: int, reference: int, motion: Motion, thumbnails: Pair, *, fine: bool) -> Motion:
     """Return the motion of one frame, which was found on `thumbnails`, with its flow as fine as its nodes allow."""
     old, spacing = np.asarray(motion.nodes), motion.spacing
-    step = spacing // FINE if fine else 2
+    step = spacing // FINE if fine else _SMOOTH_STEP
     if step >= thumbnails.source.step:
         return motion
     side, overlap = _SIDE // spacing, max(_OVERLAP // spacing, 2)
@@ -34,11 +37,14 @@ def sharpened(burst: Burst, frame: int, reference: int, motion: Motion, thumbnai
         low, high = np.clip([outline.min(axis=0) - reach, outline.max(axis=0) + reach], 0, burst.shape).astype(int)
         if (high - low).min() < _OVERLAP or min(box.shape) < _OVERLAP:
             return
-        source, target = _picture(burst, frame, box, step), _picture(burst, reference, Box.between(low, high), step)
+        target = _picture(burst, reference, Box.between(low, high), step, fine=fine)
+        source = _picture(burst, frame, box, step, fine=fine)
         local = Motion(affine(shift=-low) @ motion.matrices @ affine(shift=box.corner), nodes, spacing)
         pair, coarsest = Pair(source, target, thumbnails.lighting), thumbnails.source.step
         found = (
-            simplified(pair, pair.followed(local, None, coarsest)) if fine else pair.improved(local, pair.sigma(local))
+            simplified(pair, pair.followed(local, None, coarsest))
+            if fine
+            else pair.improved(local, pair.sigma(local), _SMOOTH_STEPS)
         )
         new[..., *owned.slices()] = np.asarray(found.nodes)[..., *owned.slices(corner)]
 
@@ -46,13 +52,15 @@ def sharpened(burst: Burst, frame: int, reference: int, motion: Motion, thumbnai
     return replace(motion, nodes=new)
 
 
-def _picture(burst: Burst, frame: int, box: Box, step: int) -> Picture:
+def _picture(burst: Burst, frame: int, box: Box, step: int, *, fine: bool) -> Picture:
     """Return a window of a frame, at a step that is a power of two."""
     source = burst.on("cuda" if burst.stack.on_device else "cpu").in_grey()
     values, weights = source.views(np.array([frame]), np.array([box.corner]), box.shape)
     grey = to_module(np.clip(values, *burst.levels.limits, out=values)).astype(np.float32, copy=False)
     usable = None if weights is None else to_module(weights > 0).astype(np.float32)
     picture = Picture(Views(grey, usable), 1, box.shape)
+    if not fine:
+        return Picture(halved(picture.views, _SMOOTH_BLUR), _SMOOTH_STEP, box.shape)
     while picture.step < step:
         picture = picture.halved
     return picture
