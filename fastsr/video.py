@@ -17,6 +17,7 @@ from fastsr.estimation.following import following
 from fastsr.model.burst import Burst
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import GENERATORS
+from fastsr.model.stack import refuse_depth
 from fastsr.preparation import prepare
 from fastsr.registration.alignment import align
 from fastsr.registration.reference import BlankReferenceError
@@ -81,6 +82,7 @@ def super_resolve_video(
     >>> [image.shape for image in fastsr.super_resolve_video(clip, 2, window=3)] == [(96, 96)] * 5
     True
     """
+    refuse_depth(frames)
     if not (isinstance(window, Integral) and window >= 1):
         raise ValueError(f"window must be a whole number of frames, at least 1, not {window!r}")
     if unknown := keywords.keys() - (DEFAULTS.keys() - _OF_ONE_IMAGE):

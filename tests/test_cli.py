@@ -184,12 +184,8 @@ def test_an_interrupted_run_resumes(run, monkeypatch):
 
 def test_frames_that_exceed_the_memory_stay_on_disk(frames):
     lazy = io.read("in", lazy=True).frames
-    with inputs.staged(lazy, 1e3, 1000, Path()) as few_tiles, inputs.staged(lazy, 1e3, 10**8, Path()) as many_tiles:
-        assert few_tiles is lazy
-        assert many_tiles.windowed
-        assert not lazy.windowed
-        np.testing.assert_array_equal(many_tiles[:], frames, strict=True)
-    assert list(Path().iterdir()) == [Path("in")]
+    assert inputs.held(lazy, 1e3) is lazy
+    assert type(inputs.held(lazy, 1e8)) is np.ndarray
 
 
 def test_a_video_is_restored_frame_by_frame(run, frames):

@@ -11,7 +11,7 @@ import numpy as np
 from fastsr import io
 from fastsr.core.arrays import Array
 from fastsr.io.formats import format_of
-from fastsr.io.layers import turned_like
+from fastsr.io.lazy import turned_like
 from fastsr.model.calibration import Calibration
 
 _AXES = ("TYX", "YXC", "CYX", "TYXC", "TCYX")

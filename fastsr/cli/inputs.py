@@ -1,10 +1,7 @@
 """Opening the frames and masks, and deciding where their pixels wait."""
 
 import math
-import tempfile
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastsr import io
-from fastsr.io.layers import one_moment
-
-_MANY_TILES = 2**21  # output pixels
+from fastsr.model.stack import depth_is_not_time
 
 
 class _Product:
@@ -46,9 +41,10 @@ def open_footage(options: Namespace) -> io.Footage:
         volumes=True,
         fields=options.fields,
         keep_location=options.keep_location,
+        cache_folder=options.output.parent,
     )
     if footage.planes and len(footage.frames) == 1 and not (options.axes or options.frames):
-        raise one_moment(footage.metadata.inputs[0], len(footage.planes))
+        raise io.FileError(f"{footage.metadata.inputs[0]}: {depth_is_not_time(len(footage.planes))}")
     if masks and masks.frames.ndim != 3:
         raise io.FileError(f"{options.masks}: masks must be grey images")
     if masks:
@@ -65,24 +61,7 @@ def open_footage(options: Namespace) -> io.Footage:
     )
 
 
-@contextmanager
-def staged(stack: Any, memory: float, output_pixels: int, folder: Path) -> Iterator[Any]:
-    """Yield a stack in the form that is quickest to read within `memory` bytes.
-
-    Each tile reads a window of every frame. So frames that decode only whole are decoded once, into a temporary
-    file in `folder`, if they do not fit in memory and there are many tiles.
-    """
-    if not isinstance(stack, io.LazyFrames):
-        yield stack
-    elif math.prod(stack.shape) * stack.dtype.itemsize <= memory:
-        yield stack[:]
-    elif stack.windowed or output_pixels < _MANY_TILES:
-        yield stack
-    else:
-        with tempfile.TemporaryDirectory(prefix=".fastsr-", dir=folder) as scratch:
-            path = Path(scratch, "frames.npy")
-            with path.open("wb") as file:
-                header = {"descr": stack.dtype.str, "fortran_order": False, "shape": stack.shape}
-                np.lib.format.write_array_header_1_0(file, header)
-                file.writelines(frame.data for frame in stack)
-            yield io.read(path, lazy=True, axes="TYXC"[: stack.ndim]).frames
+def held(stack: Any, memory: float) -> Any:
+    """Return a lazy stack as an array if it takes at most `memory` bytes, since that is quicker to read."""
+    fits = isinstance(stack, io.LazyFrames) and math.prod(stack.shape) * stack.dtype.itemsize <= memory
+    return stack.loaded() if fits else stack

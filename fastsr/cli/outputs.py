@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from fastsr import Result, io
 from fastsr.core.files import replacing
-from fastsr.io.destination import check_place
+from fastsr.io.destination import check_place, require_depth
 from fastsr.io.formats import format_of
-from fastsr.io.volumes import require_depth
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -14,7 +14,7 @@ from fastsr import io
 from fastsr.cli import outputs
 from fastsr.cli.balance import balanced, exposed
 from fastsr.cli.calibration import calibrated, dtype_for
-from fastsr.cli.inputs import open_footage, staged
+from fastsr.cli.inputs import held, open_footage
 from fastsr.cli.keywords import keywords_of
 from fastsr.cli.options import parser
 from fastsr.cli.summary import announce
@@ -39,8 +39,7 @@ def run(options: Namespace) -> None:
     footage = exposed(footage, options.exposure, options.dtype)
     options.dtype = dtype_for(options, footage)
     box = options.roi and Box(options.roi[:2], options.roi[2:])
-    grid = Grid.of(footage.frames.shape[1:3], options.scale, box)
-    _checked_shape(options, footage, grid)
+    _checked_shape(options, footage, Grid.of(footage.frames.shape[1:3], options.scale, box))
 
     weight_map = format_of(options.output, writing=True).name == "FITS"
     keywords = io.keywords_for(footage) | {"weight_map": weight_map} | calibration | keywords
@@ -52,7 +51,7 @@ def run(options: Namespace) -> None:
         elif footage.planes:
             written, result = _volume(options, footage, keywords)
         else:
-            written, result = _image(options, footage, keywords, math.prod(grid.image_shape))
+            written, result = _image(options, footage, keywords)
     announce(options, footage, written, result)
 
 
@@ -98,9 +97,7 @@ def _volume(options: Namespace, footage: io.Footage, keywords: dict[str, Any]) -
     return written, middle
 
 
-def _image(
-    options: Namespace, footage: io.Footage, keywords: dict[str, Any], pixels: int
-) -> tuple[io.Written, fastsr.Result]:
+def _image(options: Namespace, footage: io.Footage, keywords: dict[str, Any]) -> tuple[io.Written, fastsr.Result]:
     memory, figure, masks = options.memory or MEMORY, None, keywords.pop("masks", None)
     if options.std:
         keywords["uncertainty"] = True
@@ -118,9 +115,7 @@ def _image(
 
     with ExitStack() as stack:
         progress = stack.enter_context(progress_bar(quiet=options.quiet))
-        frames, masks = (
-            stack.enter_context(staged(each, memory, pixels, options.output.parent)) for each in (footage.frames, masks)
-        )
+        frames, masks = held(footage.frames, memory), held(masks, memory)
         result = fastsr.super_resolve(frames, options.scale, masks=masks, out=room, progress=progress, **keywords)
         placement = io.placement_for(result, footage)
         if store := result.image if isinstance(result.image, io.Store) else None:

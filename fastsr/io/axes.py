@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
 from pathlib import Path
@@ -57,9 +57,8 @@ class Axes:
         if not known or roles.count("Y") != 1 or roles.count("X") != 1 or max(map(roles.count, "ZC")) > 1:
             raise FileError(f"{path}: axes {letters!r} do not fit shape {shape}; {advice}")
         axes = cls(shape, roles)
-        require_within_limits(
-            path, (axes.count * axes.depth, *axes.frame_shape)
-        )  # before the format walks its pages or tiles
+        # Now, before the format walks its pages or tiles.
+        require_within_limits(path, (axes.count * axes.depth, *axes.frame_shape))
         return axes
 
     def _lengths(self, letter: str) -> list[int]:
@@ -87,27 +86,23 @@ class Axes:
 
     def take(self, array: Any, index: int, rows: slice, cols: slice) -> Array:
         """Read a window of one frame from anything that takes a tuple of integers and slices."""
-        position = iter(np.unravel_index(index, self._lengths("T") or [1]))
-        window = {"Y": rows, "X": cols, "C": slice(None) if len(self.frame_shape) == 3 else 0}
+        frame, plane = divmod(index, self.depth)
+        position = iter(np.unravel_index(frame, self._lengths("T") or [1]))
+        window = {"Z": plane, "Y": rows, "X": cols, "C": slice(None) if len(self.frame_shape) == 3 else 0}
         key = tuple(
             window[role] if role in window else int(next(position) if role == "T" else role) for role in self.roles
         )
         kept = [role for role, part in zip(self.roles, key, strict=True) if isinstance(part, slice)]
         return np.asarray(array[key]).transpose([kept.index(role) for role in "YXC" if role in kept])
 
-    def reader(self, open_array: Callable[..., Any], *arguments: Any) -> Reader:
+    def reader(self, open_array: Callable[[], Any]) -> Reader:
         """Open an array and return the reader of its frames."""
-        return partial(self.take, open_array(*arguments))
+        return partial(self.take, open_array())
 
-    def readers(self, open_array: Callable[..., Any], *arguments: Any) -> tuple[Callable[[], Reader], ...]:
-        """Return for each plane what opens the reader of its frames."""
-        planes = (tuple(str(plane) if role == "Z" else role for role in self.roles) for plane in range(self.depth))
-        return tuple(partial(replace(self, roles=roles).reader, open_array, *arguments) for roles in planes)
-
-    def clip(self, path: Path, metadata: Metadata, readers: Sequence[Callable[[], Reader]], **details: Any) -> Clip:
-        """Return the clip of the array, which has planes if there are several `readers`."""
-        planes = tuple(readers) if len(readers) > 1 else ()
-        return Clip(path, self.count, self.frame_shape, metadata, readers[0], planes=planes, **details)
+    def clip(self, path: Path, metadata: Metadata, open_array: Callable[[], Any], **details: Any) -> Clip:
+        """Return the clip of an array. It is `windowed` unless the `details` deny that."""
+        opener, details = partial(self.reader, open_array), {"windowed": True} | details
+        return Clip(path, self.count, self.frame_shape, metadata, opener, depth=self.depth, **details)
 
 
 def _examples(shape: tuple[int, ...]) -> str:

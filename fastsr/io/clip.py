@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,12 @@ from fastsr.io.errors import FileError
 from fastsr.io.metadata import Array, Metadata
 
 Reader = Callable[[int, slice, slice], Array]
-"""Takes a frame's index, rows and columns. It may hold its file open, and is used by one thread at a time."""
+"""Takes an index, rows and columns. It may hold its file open, and is used by one thread at a time.
+
+The index counts frames or, in a file of volumes, the planes of one after those of the other.
+"""
+Opener = Callable[[], Reader]
+"""Opens a file. Unlike its reader, it can be pickled."""
 
 WHOLE = slice(None)
 
@@ -48,7 +52,7 @@ class Clip:
     count: int
     stored_shape: tuple[int, ...]  # of one frame before orientation, without alpha
     metadata: Metadata
-    open: Callable[[], Reader]
+    open: Opener
     windowed: bool = False  # whether a window costs less than the whole frame
     orientation: int = 1
     opaque_from: float | None = None  # if set, the reader's last channel is alpha, usable from this value up
@@ -58,8 +62,9 @@ class Clip:
     companions: frozenset[Path] = frozenset()  # other files whose frames this one includes
     fields: str | None = None  # which of an interlaced frame's comes first: "top" or "bottom"
     warning: str | None = None  # what is amiss with a file that can still be read
-    masks: "Clip | None" = None  # the flags or the weights that the file gives its pixels
-    planes: tuple[Callable[[], Reader], ...] = ()  # in place of `open`, for each plane of a volume
+    masks: Opener | None = None  # of the pixels that the file flags, in windows
+    weighted: bool = False  # whether those masks are float32 weights
+    depth: int = 1  # the planes of each frame
 
     def __post_init__(self) -> None:
         require_within_limits(self.path, (self.count, *self.stored_shape))
@@ -75,10 +80,10 @@ class Clip:
         height, width, *channels = self.stored_shape
         return (width, height, *channels) if self.transposed else self.stored_shape
 
-    def all_usable(self) -> "Clip":
-        """Return masks that hide nothing."""
-        shape = self.shape[:2]
-        return Clip(self.path, self.count, shape, Metadata(np.dtype(bool)), partial(_open_ones, shape), windowed=True)
+    def open_masks(self) -> Reader:
+        """Return the reader of the file's masks, or of masks that hide nothing."""
+        everything = np.broadcast_to(True, self.stored_shape[:2])
+        return self.masks() if self.masks else lambda index, rows, cols: everything[rows, cols]
 
     def stored_window(self, rows: slice, cols: slice) -> tuple[slice, slice]:
         """Return where an upright window, with explicit bounds, lies in the stored frame."""
@@ -92,8 +97,10 @@ class Clip:
         )
 
 
-def _open_ones(shape: tuple[int, ...]) -> Reader:
-    return lambda index, rows, cols: np.broadcast_to(True, shape)[rows, cols]
+def open_through(open_reader: Opener, change: Callable[[Array], Array]) -> Reader:
+    """Open a reader, and pass each of its windows through a function."""
+    read = open_reader()
+    return lambda index, rows, cols: change(read(index, rows, cols))
 
 
 def require_within_limits(path: Path, shape: tuple[int, ...]) -> None:

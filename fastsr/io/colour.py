@@ -81,7 +81,9 @@ class Signal:
         return self.primaries != 1 and self.primaries in _PRIMARIES
 
     def develop(self, values: Array) -> Array:
-        """Return sRGB for HDR (..., channel) values from 0 to 1, by the formulas of ITU-R BT.2100."""
+        """Return sRGB for an HDR image with values from 0 to 1, by the formulas of ITU-R BT.2100."""
+        if values.ndim == 2:
+            return self.develop(values[..., None])[..., 0]
         values, primaries = np.clip(values, 0, 1), self.primaries if self.primaries in _PRIMARIES else _BT2020
         to_xyz, grey = xyz_from_rgb(primaries).astype(np.float32), values.shape[-1] == 1
         if self.transfer == _PQ:
@@ -132,6 +134,11 @@ class RawColour:
         if (headroom := 1 / float(gains.min())) < _BRACKETED:
             return self
         return replace(self, headroom=headroom, highlights=headroom if self.highlights > 0.99 else self.highlights)
+
+    def normalised(self, counts: Array) -> Array:
+        """Return the camera's own RGB, from 0 at black to 1 at the brightest that is known."""
+        black = np.array(self.black_level, np.float32)
+        return np.asarray(((counts - black) / (self.white_level - black) / self.headroom).clip(0, 1))
 
     def balance(self, counts: Array) -> Array:
         """Return camera RGB in which black is 0 and white is 1."""

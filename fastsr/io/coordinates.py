@@ -1,6 +1,6 @@
 """Frames that say where they lie, on the sky or on a map: giving them one shape, and taking points between them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastsr.core.grid import transform
-from fastsr.io.clip import Clip, Reader
+from fastsr.io.clip import Clip, Opener, Reader
 from fastsr.io.errors import FileError
 from fastsr.io.metadata import Array, Metadata
 
@@ -54,29 +54,33 @@ def on_one_canvas(clips: Sequence[Clip]) -> list[Clip]:
     if any(clip.bayer and clip.bayer != clips[0].bayer for clip in clips):
         raise FileError(f"{clips[0].path}: the frames differ in size and in their Bayer pattern")
     height, width = map(max, zip(*shapes, strict=True))
-    return [_padded(replace(clip, masks=clip.masks or clip.all_usable()), (height, width)) for clip in clips]
+    return [_padded(clip, (height, width)) for clip in clips]
 
 
 def _padded(clip: Clip, shape: tuple[int, int]) -> Clip:
+    own = clip.shape[0], clip.shape[1]
     return replace(
         clip,
         stored_shape=(*shape, *clip.stored_shape[2:]),
-        metadata=replace(clip.metadata, unpadded_shape=(clip.shape[0], clip.shape[1])),
-        open=partial(_open_padded, clip.open, clip.stored_shape, shape, clip.metadata.dtype),
-        masks=clip.masks and _padded(clip.masks, shape),
+        metadata=replace(clip.metadata, unpadded_shape=own),
+        open=partial(_open_padded, clip.open, own, shape),
+        masks=partial(_open_padded, clip.open_masks, own, shape),
     )
 
 
-def _open_padded(open_reader: Callable[[], Reader], own: tuple[int, ...], shape: tuple[int, int], dtype: Any) -> Reader:
+def _open_padded(open_reader: Opener, own: tuple[int, int], shape: tuple[int, int]) -> Reader:
     inner = open_reader()
 
     def read(index: int, rows: slice, cols: slice) -> Array:
         down, across = range(shape[0])[rows], range(shape[1])[cols]
-        pixels = np.zeros((len(down), len(across), *own[2:]), dtype)
+        # A window that lies all in the padding takes one pixel, to learn the type and the channels.
+        inside = [
+            slice(min(span.start, side - 1), min(span.stop, side))
+            for span, side in zip((down, across), own, strict=True)
+        ]
+        part = inner(index, *inside)
+        pixels = np.zeros((len(down), len(across), *part.shape[2:]), part.dtype)
         if down.start < own[0] and across.start < own[1]:
-            part = inner(
-                index, slice(down.start, min(down.stop, own[0])), slice(across.start, min(across.stop, own[1]))
-            )
             pixels[: part.shape[0], : part.shape[1]] = part
         return pixels
 

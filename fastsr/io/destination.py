@@ -14,7 +14,6 @@ from fastsr.io.formats import format_of, handler
 from fastsr.io.metadata import Metadata
 
 _ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
-NEEDS_RAW = "a DNG is made only from camera raw frames in colour; write .tif"
 
 
 def check_output(
@@ -62,8 +61,8 @@ def check_output(
     entry = format_of(path, writing=True)
     handler(path, writing=True)
     stored_dtype(path, metadata, dtype, "float32")
-    if entry.name == "DNG" and metadata.dtype is not None and not metadata.raw:
-        raise FileError(f"{path}: {NEEDS_RAW}")
+    if entry.name == "DNG" and metadata.dtype is not None:
+        handler(path, writing=True).require_raw(path, metadata)
     if shape is not None:
         if len(shape) not in (2, 3) or min(shape) < 1:
             raise FileError(f"{path}: an image is (row, col) or (row, col, channel), not {shape}")
@@ -72,6 +71,14 @@ def check_output(
         if max(shape[:2]) > entry.largest_side:
             raise FileError(f"{path}: {entry.name} holds at most {entry.largest_side} pixels a side; write .tif")
     return check_place(path, inputs, metadata.inputs, overwrite=overwrite)
+
+
+def require_depth(path: PathLike) -> None:
+    """Refuse an output that cannot hold a volume."""
+    if (name := format_of(Path(path), writing=True).name) not in ("TIFF", "Zarr", "npy"):
+        raise FileError(
+            f"{path}: {name} cannot hold a volume; write .ome.tif, .zarr or .npy, or choose a plane with `axes`"
+        )
 
 
 def check_place(path: Path, inputs: Sources, read: tuple[Path, ...], *, overwrite: bool) -> Path:

@@ -118,6 +118,8 @@ def add_to_tiff(path: Path, placement: Placement, shape: tuple[int, ...]) -> Non
 
     They go at the end, followed by a copy of the first directory that lists them too.
     """
+    if not placement.metadata.exif:
+        return
     tags = updated(placement, shape)
     with path.open("r+b") as file:
         header = file.read(16)

@@ -1,6 +1,5 @@
 """Interlaced frames as twice as many frames, each of which has only every other row."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -19,32 +18,38 @@ def split(clip: Clip, order: str | None) -> Clip:
         raise ValueError(f"fields must be one of {', '.join(ORDERS)}, not {order!r}")
     if (order := order or clip.fields) in (None, "none"):
         return replace(clip, fields=None)
-    if clip.bayer or clip.stored_shape[0] < 2:
-        raise FileError(f"{clip.path}: a mosaic, or a single row, cannot be split into fields")
-    rate, recording = clip.metadata.frame_rate, clip.metadata.recording
+    if clip.bayer or clip.depth > 1 or clip.stored_shape[0] < 2:
+        raise FileError(f"{clip.path}: a mosaic, a volume or a single row cannot be split into fields")
+    woven, rate = replace(clip, fields=order), clip.metadata.frame_rate
     return replace(
-        clip,
+        woven,
         count=2 * clip.count,
-        metadata=replace(clip.metadata, frame_rate=rate and 2 * rate, recording=recording and recording.of_fields()),
-        open=partial(_reader, clip.open, order == "bottom", clip.opaque_from is not None),
+        metadata=replace(clip.metadata, frame_rate=rate and 2 * rate),
+        open=partial(_open_fields, woven),
+        masks=partial(_open_masks, woven),
         windowed=False,
-        opaque_from=clip.opaque_from or 1,
-        fields=order,
     )
 
 
-def _reader(open_frames: Callable[[], Reader], bottom_first: bool, has_alpha: bool) -> Reader:
-    read_frame = open_frames()
-    frame = lru_cache(1)(lambda index: read_frame(index, WHOLE, WHOLE))
+def _lacking(woven: Clip, index: int) -> Array:
+    """Return for each row whether it belongs to the other field."""
+    return np.asarray((np.arange(woven.stored_shape[0]) + index + (woven.fields == "bottom")) % 2 == 1)
+
+
+def _open_fields(woven: Clip) -> Reader:
+    read_woven = woven.open()
+    frame = lru_cache(1)(lambda index: read_woven(index, WHOLE, WHOLE))  # its two fields come in turn
 
     def read(index: int, rows: slice, cols: slice) -> Array:
-        woven = np.atleast_3d(frame(index // 2))
-        field = woven.copy() if has_alpha else np.dstack([woven, np.ones_like(woven[..., 0])])
-        # The other field's rows are transparent, and interpolated for whatever overlooks the masks.
-        gaps = np.arange((index + bottom_first + 1) % 2, len(field), 2)
+        # The other field's rows are interpolated, for whatever overlooks the masks.
+        field, gaps = frame(index // 2).copy(), np.flatnonzero(_lacking(woven, index))
         above, below = field[abs(gaps - 1)], field[np.where(gaps + 1 < len(field), gaps + 1, gaps - 1)]
         field[gaps] = np.add(above, below, dtype=np.result_type(field, np.float32)) / 2
-        field[gaps, :, -1] = 0
-        return field[rows, cols]
+        return np.asarray(field[rows, cols])
 
     return read
+
+
+def _open_masks(woven: Clip) -> Reader:
+    read = woven.open_masks()
+    return lambda index, rows, cols: read(index // 2, rows, cols) * ~_lacking(woven, index)[rows, None]

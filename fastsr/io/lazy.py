@@ -5,8 +5,9 @@ import operator
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,66 +22,81 @@ _MOST_OPEN_FILES = 32
 
 
 class _Slot:
-    """A file's reader, opened on first use. Dropping the slot closes the file."""
+    """The reader of a file's pixels or masks, opened on first use. Dropping the slot closes the file."""
 
-    def __init__(self, clips: Sequence[Clip], number: int) -> None:
-        self.clip, self.lock = clips[number], threading.Lock()
+    def __init__(self, clips: Sequence[Clip], number: int, *, masks: bool = False) -> None:
+        self.clip, self._lock = clips[number], threading.Lock()
+        self._open = self.clip.open_masks if masks else self.clip.open
         self._reader: Reader | None = None
 
     def read(self, index: int, rows: slice, cols: slice) -> Array:
-        with blame(self.clip.path):
-            reader, self._reader = self._reader or self.clip.open(), None  # one that fails is not used again
+        with self._lock, blame(self.clip.path):
+            reader, self._reader = self._reader or self._open(), None  # one that fails is not used again
             pixels, self._reader = reader(index, rows, cols), reader
         return pixels
 
 
 def _decode(slots: Any, number: int, index: int) -> Array:
     slot: _Slot = slots(number)
-    with slot.lock:
-        pixels, clip = slot.read(index, WHOLE, WHOLE), slot.clip
+    pixels, clip = slot.read(index, WHOLE, WHOLE), slot.clip
     if pixels.shape[:2] != clip.stored_shape[:2]:
         raise FileError(f"{clip.path}: frame {index} is {pixels.shape[:2]}, not {clip.stored_shape[:2]} pixels")
     return pixels
 
 
 class FrameSource:
-    """Gives upright windows of the selected frames, alpha included, to any thread or process."""
+    """Gives windows of some files' frames, as they are stored, to any thread or process."""
 
-    def __init__(self, clips: Sequence[Clip], entries: Sequence[tuple[int, int]], cache_bytes: int) -> None:
-        """Take the files, and for each frame the number of its file and its index there."""
-        self.clips, self.entries, self._cache_bytes = clips, entries, cache_bytes
+    def __init__(self, clips: Sequence[Clip], count: int, cache_bytes: int, folder: Path | None = None) -> None:
+        """Prepare for `count` frames. Those that exceed `cache_bytes` wait in `folder` once they are decoded."""
+        self.clips, self._count, self._cache_bytes, self._folder = clips, count, cache_bytes, folder
         self._start()
 
     def _start(self) -> None:
-        first = self.clips[self.entries[0][0]]
-        size = math.prod(first.stored_shape) * np.dtype(first.metadata.dtype).itemsize
+        size = math.prod(self.clips[0].stored_shape) * np.dtype(self.clips[0].metadata.dtype).itemsize
         held = max(self._cache_bytes // size, 1)
         self._slots = lru_cache(_MOST_OPEN_FILES)(partial(_Slot, self.clips))
         self._decoded = lru_cache(held)(partial(_decode, self._slots))
-        self._spool = Spool(size * len(self.entries)) if len(self.entries) > held else None
+        self._spool = Spool(self._folder, size * self._count) if self._count > held else None
         self._process = os.getpid()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FrameSource, (self.clips, self.entries, self._cache_bytes)
+        return FrameSource, (self.clips, self._count, self._cache_bytes)  # a worker has a folder of its own
 
-    def window(self, frame: int, rows: slice, cols: slice, *, again: bool) -> tuple[Clip, Array]:
-        """Return a frame's clip and a view of a window with explicit bounds; `again` if more of it will be wanted."""
-        number, index = self.entries[frame]
-        clip = self.clips[number]
+    def turned(self, orientation: int) -> "FrameSource":
+        """Return the same files with another EXIF orientation."""
+        clips = [replace(clip, orientation=orientation) for clip in self.clips]
+        return FrameSource(clips, self._count, self._cache_bytes, self._folder)
+
+    def pixels(self, number: int, index: int, rows: slice, cols: slice, *, again: bool = False) -> Array:
+        """Return a view of a window of a file's frame, alpha included; `again` if more of it will be wanted."""
+        self._after_fork()
+        if self.clips[number].windowed:
+            return self._slots(number).read(index, rows, cols)
+        if self._spool and (mapped := self._spool.maps.get((number, index))):
+            return mapped()[rows, cols]
+        whole = self._decoded(number, index)
+        if self._spool and again:
+            self._spool.put((number, index), whole)
+        return whole[rows, cols]
+
+    def masks(self, number: int, index: int, rows: slice, cols: slice, *, again: bool = False) -> Array:
+        """Return what both the file's masks and its alpha leave of a window."""
+        self._after_fork()
+        masks, opaque_from = self._slots(number, masks=True).read(index, rows, cols), self.clips[number].opaque_from
+        if opaque_from is None:
+            return masks
+        return np.asarray(masks * (self.pixels(number, index, rows, cols, again=again)[..., -1] >= opaque_from))
+
+    def _after_fork(self) -> None:
         if self._process != os.getpid():
             self._start()  # a forked child must not share file positions or locks
-        rows, cols = clip.stored_window(rows, cols)
-        if clip.windowed:
-            with (slot := self._slots(number)).lock:
-                pixels = slot.read(index, rows, cols)
-        elif self._spool and (kept := self._spool.get(frame, rows)) is not None:
-            pixels = kept[:, cols]
-        else:
-            whole = self._decoded(number, index)
-            if self._spool and again:
-                self._spool.put(frame, whole)
-            pixels = whole[rows, cols]
-        return clip, upright(pixels, clip.orientation)
+
+
+class Planes(np.ndarray[Any, Any]):
+    """An array whose first axis is depth. `fastsr.super_resolve` does not take it for frames."""
+
+    in_depth = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,12 +112,16 @@ class LazyFrames:
         (frame, row, col) or (frame, row, col, channel).
     dtype : numpy.dtype
         The files' own type in native byte order, or bool for masks.
+    in_depth : bool
+        Whether the first axis is depth, which `fastsr.super_resolve` does not take for frames.
     """
 
     source: FrameSource = field(repr=False)
+    entries: Sequence[tuple[int, int]] = field(repr=False)  # each frame's file, and its index there
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     of_masks: bool = field(default=False, repr=False)
+    in_depth: bool = field(default=False, repr=False)
 
     @property
     def ndim(self) -> int:
@@ -117,6 +137,10 @@ class LazyFrames:
     def sequential(self) -> bool:
         """Whether frames are decoded from those before them, so that reading them out of order is slow."""
         return not self.windowed and len(self.source.clips) < len(self)
+
+    def loaded(self) -> Array:
+        """Return all frames in memory. Unlike ``frames[:]``, planes in depth stay marked as such."""
+        return self[:].view(Planes) if self.in_depth else self[:]
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -141,13 +165,19 @@ class LazyFrames:
                 target[:] = self._window(frame, *bounds, again=again)[:: rows.step, :: cols.step]
         return out[(*(WHOLE if isinstance(part, slice) else 0 for part in parts[:3]), *parts[3:])]
 
-    def _window(self, frame: int, rows: slice, cols: slice, *, again: bool = False) -> Array:
-        clip, pixels = self.source.window(frame, rows, cols, again=again)
-        if self.of_masks:
-            return np.ones(pixels.shape[:2], bool) if clip.opaque_from is None else pixels[..., -1] >= clip.opaque_from
+    def _window(self, frame: int, rows: slice, cols: slice, *, again: bool) -> Array:
+        number, index = self.entries[frame]
+        clip, read = self.source.clips[number], self.source.masks if self.of_masks else self.source.pixels
+        pixels = upright(read(number, index, *clip.stored_window(rows, cols), again=again), clip.orientation)
         if pixels.ndim == 2:
             return pixels
         return pixels[..., 0] if self.ndim == 3 else pixels[..., : self.shape[3]]
+
+
+def turned_like(stack: Any, frames: Any) -> LazyFrames:
+    """Return a lazy stack in the orientation of other frames, so that the pixels of their sensor coincide."""
+    source = stack.source.turned(frames.source.clips[0].orientation)
+    return LazyFrames(source, stack.entries, (len(stack), *source.clips[0].shape), stack.dtype)
 
 
 def _span(part: Any, length: int) -> range:

@@ -17,6 +17,7 @@ MARKER = "fastsr"
 
 Array = NDArray[Any]
 Pair = tuple[float, float]
+Window = tuple[slice, slice]
 
 MICROMETRES_PER_INCH = 25_400
 MICROMETRES = {

@@ -15,13 +15,16 @@ from fastsr.io.clip import Clip, Request, require_within_limits
 from fastsr.io.coordinates import on_one_canvas
 from fastsr.io.errors import FileError
 from fastsr.io.fields import split
-from fastsr.io.finding import Sources, find
+from fastsr.io.finding import PathLike, Sources, find
 from fastsr.io.formats import format_of, handler
-from fastsr.io.layers import planes_of, refuse_depth, stated_masks
 from fastsr.io.lazy import FrameSource, LazyFrames
 from fastsr.io.metadata import Array, Metadata
+from fastsr.io.recording import Recording
 
 _BAND_ROWS = 1024
+
+Entries = list[tuple[int, int]]
+"""For each frame, the number of its clip and its index there."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +77,7 @@ def read(
     fields: str | None = None,
     keep_location: bool = False,
     cache_bytes: int = 64 * 2**20,
+    cache_folder: PathLike | None = None,
 ) -> Footage:
     """Read a stack of frames from images, stacks, raw files or video.
 
@@ -93,7 +97,8 @@ def read(
     dataset : str or int, optional
         The HDF5 or Zarr array, FITS extension or TIFF series to read from a file that has several.
     volumes : bool, optional
-        Whether files with depth are read, into `planes`. Otherwise they are refused.
+        Whether files with depth are read, into `planes`. Otherwise a series of volumes is refused, and the planes of
+        a single one are the `frames`, with a mark by which `fastsr.super_resolve` refuses them.
     fields : {"top", "bottom", "none"}, optional
         Which field of interlaced frames comes first, or that they are progressive. By default as a video says.
         Each field becomes a frame whose other rows are masked.
@@ -101,6 +106,8 @@ def read(
         Whether the metadata, and so the output, says where the frames were taken.
     cache_bytes : int, optional
         How much a lazy stack keeps of frames that can only be decoded whole. It keeps at least one.
+    cache_folder : path, optional
+        Where the rest of those frames wait once they are decoded; by default the system's temporary folder.
 
     Returns
     -------
@@ -120,74 +127,54 @@ def read(
     """
     select = select or slice(None)
     clips, skipped = find(sources, exclude, Request(axes, dataset, location=keep_location, select=select))
-    if not volumes:
-        refuse_depth(clips)
-    selected = _select(clips, select, lazy=lazy)
-    clips = _prepared(clips, selected, fields)
-    selected = [
-        (number, part)
-        for number, index in selected
-        for part in ((2 * index, 2 * index + 1) if clips[number].fields else (index,))
-    ]
     inputs = tuple(clip.path for clip in clips) + tuple({path for clip in clips for path in clip.companions})
-    used = {number: clips[number] for number, _ in selected}
-    metadata = {number: _upright_metadata(clip, inputs) for number, clip in used.items()}
-    first = clips[selected[0][0]]
-    for clip in used.values():
-        if _layout(clip) != _layout(first):
-            raise FileError(
-                f"{clip.path}: its frames are {_layout(clip)}, but those of {first.path.name} are {_layout(first)}; "
-                "exclude the file that does not belong"
-            )
+    if in_depth := not volumes and any(clip.depth > 1 for clip in clips):
+        clips = [_planes_as_frames(clips)]
+    clips, entries = _select(clips, select, lazy=lazy)
+    clips = [split(clip, fields) for clip in _matched(clips)]
+    recording = _recording(clips, entries, select.step or 1)
+    metadata = [replace(_upright_metadata(clip), inputs=inputs, recording=recording) for clip in clips]
+    entries = [(number, part) for number, index in entries for part in _parts(clips[number], index)]
 
-    source = FrameSource(clips, selected, cache_bytes)
-    frames = LazyFrames(source, (len(selected), *first.shape), _native_dtype(first))
-    if frames.ndim == 4 and all(clip.may_be_grey for clip in used.values()) and _is_grey(frames):
+    first, folder = clips[0], None if cache_folder is None else Path(cache_folder).expanduser()
+    source = FrameSource(clips, len(entries) * first.depth, cache_bytes, folder)
+    frames = LazyFrames(source, entries, (len(entries), *first.shape), _native_dtype(first))
+    frames = replace(frames, in_depth=in_depth and len(frames) > 1)
+    if frames.ndim == 4 and all(clip.may_be_grey for clip in clips) and _is_grey(frames):
         frames = replace(frames, shape=frames.shape[:3])
     if not lazy:
-        _require_room(first, (len(first.planes) or 1, *frames.shape))
-    masks = LazyFrames(source, frames.shape[:3], np.dtype(bool), of_masks=True)
-    masked = any(clip.opaque_from is not None for clip in used.values()) and not all(map(np.all, _bands(masks)))
-    if stated := stated_masks(frames):
-        masks, masked = stated, True
-    planes = tuple(plane if lazy else plane[:] for plane in planes_of(frames))
+        _require_room(first, (first.depth, *frames.shape))
+    masks = _masks(frames)
+    planes = [
+        replace(frames, entries=[(clip, index + plane) for clip, index in entries]) for plane in range(first.depth)
+    ]
+    stacks = tuple(plane if lazy else plane.loaded() for plane in planes)
     return Footage(
-        planes[0] if planes else frames if lazy else frames[:],
-        None if not masked else masks if lazy else masks[:],
+        stacks[0],
+        masks if lazy or masks is None else masks[:],
         first.bayer,
-        tuple(_name(clips[number], index) for number, index in selected),
-        metadata[selected[0][0]],
-        tuple(metadata[number] for number, _ in selected),
+        tuple(_name(clips[number], index) for number, index in entries),
+        metadata[0],
+        tuple(metadata[number] for number, _ in entries),
         tuple(skipped),
         first.fields,
-        planes,
+        stacks if first.depth > 1 else (),
     )
 
 
-def _prepared(clips: list[Clip], selected: list[tuple[int, int]], fields: str | None) -> list[Clip]:
-    """Return the clips with the timing of the selected frames, the same raw levels, and fields for frames."""
-    numbers, indices = sorted({number for number, _ in selected}), [index for _, index in selected]
-    used = [clips[number] for number in numbers]
-    if raw := next((clip for clip in used if format_of(clip.path).reader == "raw"), None):
-        used = handler(raw.path).harmonised(used)
-    step = indices[1] - indices[0] if len(indices) > 1 else 1
-    span = range(indices[0], indices[-1] + step, step) if len(used) == 1 else None
-    prepared = list(clips)
-    for number, clip in zip(numbers, on_one_canvas(used), strict=True):
-        if clip.warning:
-            logging.getLogger("fastsr").warning("%s: %s", clip.path, clip.warning)
-        recording = clip.metadata.recording and clip.metadata.recording.selected(span)
-        prepared[number] = split(replace(clip, metadata=replace(clip.metadata, recording=recording)), fields)
-    return prepared
+def _planes_as_frames(clips: list[Clip]) -> Clip:
+    """Return the clip whose frames are the planes of the only volume."""
+    deep = next(clip for clip in clips if clip.depth > 1)
+    if sum(clip.count for clip in clips) > 1:
+        raise FileError(
+            f"{deep.path}: holds volumes of {deep.depth} planes; read them with volumes=True, "
+            "or choose a plane with `axes`, such as 'T0YX'"
+        )
+    return replace(deep, count=deep.depth, depth=1)
 
 
-def _name(clip: Clip, index: int) -> str:
-    frames, field = (2, f" field {index % 2 + 1}") if clip.fields else (1, "")
-    return clip.path.name + (f"[{index // frames}]" if clip.count > frames else "") + field
-
-
-def _select(clips: list[Clip], select: slice, *, lazy: bool) -> list[tuple[int, int]]:
-    """Return each selected frame's file and its index there, unless it is plain already that they are too large."""
+def _select(clips: list[Clip], select: slice, *, lazy: bool) -> tuple[list[Clip], Entries]:
+    """Return the selected frames and, in their order, their clips, unless it is plain that they are too large."""
     starts = list(itertools.accumulate((clip.count for clip in clips), initial=0))
     chosen = range(starts[-1])[select]
     if not chosen:
@@ -196,7 +183,61 @@ def _select(clips: list[Clip], select: slice, *, lazy: bool) -> list[tuple[int, 
     require_within_limits(first.path, (len(chosen),))
     if not lazy:
         _require_room(first, (len(chosen), *first.shape[: 2 if first.may_be_grey else 3]))
-    return [(number := bisect.bisect(starts, frame) - 1, frame - starts[number]) for frame in chosen]
+    used, entries = list[Clip](), Entries()
+    for file, frames in itertools.groupby(chosen, lambda frame: bisect.bisect(starts, frame) - 1):
+        entries += [(len(used), frame - starts[file]) for frame in frames]
+        used.append(clips[file])
+    return used, entries
+
+
+def _matched(clips: list[Clip]) -> list[Clip]:
+    """Return the clips with the same raw levels and on one canvas, or refuse them if they differ otherwise."""
+    if raw := next((clip for clip in clips if format_of(clip.path).reader == "raw"), None):
+        clips = handler(raw.path).harmonised(clips)
+    clips = on_one_canvas(clips)
+    for clip in clips:
+        if clip.warning:
+            logging.getLogger("fastsr").warning("%s: %s", clip.path, clip.warning)
+        if _layout(clip) != _layout(first := clips[0]):
+            raise FileError(
+                f"{clip.path}: its frames are {_layout(clip)}, but those of {first.path.name} are {_layout(first)}; "
+                "exclude the file that does not belong"
+            )
+    return clips
+
+
+def _recording(clips: list[Clip], entries: Entries, step: int) -> Recording | None:
+    """Return the timing and the sound of the selected frames, if they come from video."""
+    if not (parts := [clip.metadata.recording for clip in clips if clip.metadata.recording]):
+        return None
+    whole = Recording.joined(parts)
+    if step < 0 or len(parts) < len(clips):
+        return whole.untimed()
+    starts = list(itertools.accumulate((len(part.times) - 1 for part in parts), initial=0))
+    selected = whole.selected([starts[number] + index for number, index in entries], step)
+    interlaced = [bool(clips[number].fields) for number, _ in entries]
+    return selected.of_fields(interlaced) if any(interlaced) else selected
+
+
+def _parts(clip: Clip, index: int) -> tuple[int, ...]:
+    """Return what a clip's reader calls a stored frame: its two fields, or its first plane."""
+    return (2 * index, 2 * index + 1) if clip.fields else (index * clip.depth,)
+
+
+def _name(clip: Clip, index: int) -> str:
+    frames, field = (2, f" field {index % 2 + 1}") if clip.fields else (1, "")
+    return clip.path.name + (f"[{index // (frames * clip.depth)}]" if clip.count > frames else "") + field
+
+
+def _masks(frames: LazyFrames) -> LazyFrames | None:
+    """Return the masks of some frames, if their files state any or their alpha hides a pixel."""
+    clips = frames.source.clips
+    dtype = np.dtype(np.float32 if any(clip.weighted for clip in clips) else bool)
+    masks = LazyFrames(frames.source, frames.entries, frames.shape[:3], dtype, of_masks=True)
+    if any(clip.masks for clip in clips):
+        return masks
+    has_alpha = any(clip.opaque_from is not None for clip in clips)
+    return masks if has_alpha and not all(map(np.all, _bands(masks))) else None
 
 
 def _require_room(clip: Clip, shape: tuple[int, ...]) -> None:
@@ -212,15 +253,15 @@ def _native_dtype(clip: Clip) -> np.dtype[np.generic]:
 
 
 def _layout(clip: Clip) -> str:
-    depth = f" in {len(clip.planes)} planes" if clip.planes else ""
+    depth = f" in {clip.depth} planes" if clip.depth > 1 else ""
     return f"{clip.shape} {_native_dtype(clip)}" + (f" {clip.bayer}" if clip.bayer else "") + depth
 
 
-def _upright_metadata(clip: Clip, inputs: tuple[Path, ...]) -> Metadata:
+def _upright_metadata(clip: Clip) -> Metadata:
     size, aspect = clip.metadata.pixel_size, clip.metadata.pixel_aspect
     if clip.transposed:
         size, aspect = size and (size[1], size[0]), aspect and 1 / aspect
-    return replace(clip.metadata, dtype=_native_dtype(clip), pixel_size=size, pixel_aspect=aspect, inputs=inputs)
+    return replace(clip.metadata, dtype=_native_dtype(clip), pixel_size=size, pixel_aspect=aspect)
 
 
 def _bands(stack: LazyFrames) -> Iterator[Array]:

@@ -11,17 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastsr.core.files import replacing
-from fastsr.io.conversion import Written
 from fastsr.io.destination import check_output
 from fastsr.io.errors import FileError
 from fastsr.io.finding import PathLike
-from fastsr.io.metadata import MARKER, Array, Metadata, Pair
+from fastsr.io.metadata import MARKER, Array, Metadata, Pair, Window
+from fastsr.io.output import Written
 from fastsr.io.writing import place, save
 
 _BLOCK = 256
 _HEADER_BYTES = 4096  # keeps blocks on their own pages, so that machines sharing a disk never write the same page
-
-Window = tuple[slice, slice]
 
 
 @dataclass
@@ -175,8 +173,7 @@ def create(
     store = Store(target.with_name(target.name + ".partial"), shape, metadata)
     store._prepare()
     yield store
-    check_output(target, overwrite=overwrite, metadata=metadata, dtype=dtype)  # a file may have appeared since
     placement = replace(placement, metadata=store.metadata or Metadata())
-    store.written = save(target, store, placement, dtype, overwrite=overwrite)
+    store.written = save(target, [store], placement, dtype, overwrite=overwrite)
     store.journal.unlink(missing_ok=True)
     store.path.unlink()

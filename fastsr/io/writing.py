@@ -1,7 +1,6 @@
-"""Writing an image or a video."""
+"""Writing an image, a volume or a video."""
 
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastsr.core.files import replacing
-from fastsr.io.adapting import adapted, converted, upside_down
-from fastsr.io.conversion import Converter, Written, stored_dtype
-from fastsr.io.destination import NEEDS_RAW, check_output
+from fastsr.io.destination import check_output, require_depth
 from fastsr.io.errors import FileError
 from fastsr.io.finding import PathLike
 from fastsr.io.formats import format_of, handler
-from fastsr.io.metadata import Array, Metadata, Pair, Placement
+from fastsr.io.metadata import Metadata, Pair, Placement
+from fastsr.io.output import Output, Written
 
 
 def is_video(path: PathLike) -> bool:
     """Tell whether an output path is one for `write_video`, and not for `write`."""
-    return format_of(Path(path), writing=True).writer == "video_encoder"
+    return format_of(Path(path), writing=True).is_video
 
 
 def write(
@@ -63,41 +61,47 @@ def write(
     FileError, OSError, ImportError
         As `check_output` does, and if the values lie far outside the range of `dtype`.
     """
-    pixels = np.asarray(image)
+    return save(path, [np.asarray(image)], place(path, metadata, scale, origin), dtype, overwrite=overwrite)
+
+
+def write_volume(
+    path: PathLike,
+    planes: Iterable[ArrayLike],
+    *,
+    depth: int | None = None,
+    metadata: Metadata | None = None,
+    scale: float | Pair = 1,
+    origin: Pair = (0, 0),
+    dtype: DTypeLike | None = None,
+    overwrite: bool = False,
+) -> Written:
+    """Write a volume as its planes arrive. The file appears whole or not at all.
+
+    Parameters
+    ----------
+    path : path
+        A .tif for OME-TIFF or ImageJ, or an .npy, all as ZCYX; or a .zarr for OME-Zarr, as CZYX.
+    planes : iterable of array_like
+        Each (row, col) or (row, col, channel), in the input's units.
+    depth : int, optional
+        How many there are, if `planes` has no length.
+    metadata, scale, origin, dtype, overwrite
+        As for `write`.
+
+    Returns
+    -------
+    Written
+
+    Raises
+    ------
+    FileError, OSError, ImportError
+        As `write` does, and if the planes differ in shape, or in number from `depth`.
+    """
+    require_depth(path)
+    if not (depth := len(planes) if depth is None and isinstance(planes, Sized) else depth):
+        raise FileError(f"{path}: there are no planes to write, or their `depth` is not given")
     placement = place(path, metadata, scale, origin)
-    target = check_output(path, overwrite=overwrite, metadata=metadata, dtype=dtype, shape=pixels.shape)
-    return save(target, pixels, placement, dtype, overwrite=overwrite)
-
-
-def place(path: PathLike, metadata: Metadata | None, scale: float | Pair, origin: Pair) -> Placement:
-    """Check the arguments that `write` and `create` share."""
-    if is_video(path):
-        raise FileError(f"{path}: is a video, and cannot hold a single image; write .tif or .png")
-    return _placement(path, metadata, scale, origin)
-
-
-def _placement(path: PathLike, metadata: Metadata | None, scale: float | Pair, origin: Pair) -> Placement:
-    factors = np.asarray(scale, float)
-    if factors.shape not in ((), (2,)) or not np.all(np.isfinite(factors) & (factors > 0)):
-        raise FileError(f"{path}: scale must be a positive number or a (row, col) pair, not {scale!r}")
-    down, across = np.broadcast_to(factors, 2).tolist()
-    return Placement(metadata or Metadata(), (down, across), (float(origin[0]), float(origin[1])))
-
-
-def save(path: Path, source: Any, placement: Placement, dtype: DTypeLike | None, *, overwrite: bool) -> Written:
-    """Convert and write an array, or anything that is sliced like one, to a path that has been checked."""
-    source, dtype = adapted(path, source, placement, dtype)
-    converter = _converter(path, source, placement.metadata, dtype)
-    placement, shape = converter.described(placement), _squeezed(source.shape)
-    with replacing(path, overwrite=overwrite) as draft:
-        handler(path, writing=True).save(
-            draft, converted(path, source, shape, converter, placement.metadata), placement
-        )
-        if placement.metadata.exif and format_of(path).name in ("TIFF", "DNG"):
-            from fastsr.io.exif import add_to_tiff
-
-            add_to_tiff(draft, placement, shape)
-        return converter.finish(placement)
+    return save(path, map(np.asarray, planes), placement, dtype, overwrite=overwrite, depth=depth)
 
 
 def write_video(
@@ -137,37 +141,56 @@ def write_video(
     FileError, OSError, ImportError
         As `write` does, and if there are no images or their shapes differ.
     """
-    metadata = metadata or Metadata()
-    placement = _placement(path, metadata, scale, (0, 0))
-    if not is_video(path):
+    placement = place(path, metadata, scale, (0, 0), video=True)
+    return save(path, map(np.asarray, images), placement, dtype, overwrite=overwrite)
+
+
+def place(
+    path: PathLike, metadata: Metadata | None, scale: float | Pair, origin: Pair, *, video: bool = False
+) -> Placement:
+    """Check the arguments that the writers share."""
+    if video and not is_video(path):
         raise FileError(f"{path}: is not a video; write .mp4 or .mkv")
-    target = check_output(path, overwrite=overwrite, metadata=metadata, dtype=dtype)
-    arrays: Iterator[Array] = map(np.asarray, images)
-    first = next(arrays, None)
-    if first is None:
+    if is_video(path) and not video:
+        raise FileError(f"{path}: is a video, and cannot hold a single image; write .tif or .png")
+    factors = np.asarray(scale, float)
+    if factors.shape not in ((), (2,)) or not np.all(np.isfinite(factors) & (factors > 0)):
+        raise FileError(f"{path}: scale must be a positive number or a (row, col) pair, not {scale!r}")
+    down, across = np.broadcast_to(factors, 2).tolist()
+    return Placement(metadata or Metadata(), (down, across), (float(origin[0]), float(origin[1])))
+
+
+def save(
+    path: PathLike,
+    images: Iterable[Any],
+    placement: Placement,
+    dtype: DTypeLike | None,
+    *,
+    overwrite: bool,
+    depth: int = 0,
+) -> Written:
+    """Write arrays, or anything that is sliced like them: one image, `depth` planes, or the frames of a video."""
+    target = check_output(path, overwrite=overwrite, metadata=placement.metadata, dtype=dtype)  # before any is made
+    images = iter(images)
+    if (first := next(images, None)) is None:
         raise FileError(f"{path}: there are no images to write")
-    shape = first.shape
-    check_output(path, overwrite=overwrite, shape=shape)
-    converter = _converter(target, first, metadata, dtype)
-
-    def convert(number: int, pixels: Array) -> Array:
-        if pixels.shape != shape:
-            raise FileError(f"{path}: image {number} is {pixels.shape}, but the first is {shape}")
-        return converter(pixels.reshape(_squeezed(shape))[:: -1 if upside_down(target, metadata) else 1])
-
+    check_output(path, overwrite=overwrite, shape=first.shape)
+    following = _alike(path, images, first.shape, depth)
+    output = Output.of(target, first, placement, dtype, following, depth)
     with replacing(target, overwrite=overwrite) as draft:
-        stored = itertools.starmap(convert, enumerate(itertools.chain([first], arrays)))
-        handler(target, writing=True).save(draft, stored, placement)
-        return converter.finish(placement)
+        handler(target, writing=True).save(draft, output)
+        next(following, None)  # a writer may stop at `depth`, and overlook a plane too many
+        return output.account(placement.metadata)
 
 
-def _converter(path: Path, image: Any, metadata: Metadata, dtype: DTypeLike | None) -> Converter:
-    if image.dtype.kind not in "buif":
-        raise FileError(f"{path}: the image's values are {image.dtype}, not real numbers")
-    if format_of(path).name == "DNG" and not (metadata.raw and image.shape[2:] == (3,)):
-        raise FileError(f"{path}: {NEEDS_RAW}")
-    return Converter(path, metadata, stored_dtype(path, metadata, dtype, image.dtype), image.shape)
-
-
-def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return shape[:2] if shape[2:] == (1,) else shape
+def _alike(path: PathLike, images: Iterator[Any], shape: tuple[int, ...], depth: int) -> Iterator[Any]:
+    """Yield the images after the first, if they have its shape and, for a volume, the right number."""
+    number = 0
+    for number, image in enumerate(images, 1):
+        if number == depth:
+            break
+        if image.shape != shape:
+            raise FileError(f"{path}: image {number} is {image.shape}, but the first is {shape}")
+        yield image
+    if depth and number + 1 != depth:
+        raise FileError(f"{path}: the planes must be {depth} in number")

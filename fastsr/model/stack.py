@@ -74,12 +74,27 @@ def _stacked(source: Any, name: str) -> Any:
     return stack
 
 
+def depth_is_not_time(planes: int) -> str:
+    """Return why a volume that was imaged only once cannot be restored."""
+    return (
+        f"{planes} planes in depth (Z) of one moment are not frames of one scene; give several time points or, "
+        "if Z is really time, read the file with `axes` that have T in its place, such as 'TYX' or 'TCYX'"
+    )
+
+
+def refuse_depth(frames: Any) -> None:
+    """Refuse what `fastsr.io.read` has marked as the planes of a volume."""
+    if getattr(frames, "in_depth", False):
+        raise ValueError(depth_is_not_time(len(frames)))
+
+
 class Stack:
     """Frames of shape (frame, row, col[, channel]), with masks for each or for all."""
 
     def __init__(self, frames: Any, masks: Any = None) -> None:
         if isinstance(frames, Sequence) and (problem := excess((len(frames),))):  # before each is looked at
             raise ValueError(problem)
+        refuse_depth(frames)
         self.frames, self.masks = _stacked(frames, "frames"), None if masks is None else _stacked(masks, "masks")
         self.shape = shape = tuple(self.frames.shape)
         if 0 in shape:

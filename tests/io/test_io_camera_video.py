@@ -156,7 +156,11 @@ def test_fields_take_half_the_time():
 def test_what_a_video_cannot_keep_is_listed():
     for name in ("1.mp4", "2.mp4"):
         record(name, drifting(8), sound="aac")
-    assert copied(["1.mp4", "2.mp4"], "b.mp4").dropped == ("sound", "timestamps", "location")
+    assert copied(["1.mp4", "2.mp4"], "b.mp4", select=slice(None, None, -1)).dropped == (
+        "sound",
+        "timestamps",
+        "location",
+    )
     assert b"+48.14" not in Path("b.mp4").read_bytes()
     assert copied("1.mp4", "b.mkv", keep_location=True).dropped == ()
     assert b"+48.14" in Path("b.mkv").read_bytes()

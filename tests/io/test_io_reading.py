@@ -198,13 +198,15 @@ def test_lazy_frames_in_threads_and_another_process(grey):
 
 
 def test_missing_library_is_named(monkeypatch):
-    monkeypatch.delitem(sys.modules, "fastsr.io.formats.zarr_arrays", raising=False)
-    monkeypatch.setitem(sys.modules, "zarr", None)
-    Path("in.zarr").mkdir()
-    with pytest.raises(ImportError, match=r"in.zarr: .*pip install zarr"):
-        io.read("in.zarr")
-    with pytest.raises(ImportError, match=r"out.zarr: .*pip install zarr"):
-        io.check_output("out.zarr")
+    for module in ("hdf5", "fits"):
+        monkeypatch.delitem(sys.modules, f"fastsr.io.formats.{module}", raising=False)
+    for library in ("h5py", "astropy.io"):
+        monkeypatch.setitem(sys.modules, library, None)
+    Path("in.h5").touch()
+    with pytest.raises(ImportError, match=r"in.h5: .*pip install h5py"):
+        io.read("in.h5")
+    with pytest.raises(ImportError, match=r"out.fits: .*pip install astropy"):
+        io.check_output("out.fits")
 
 
 def test_import_loads_no_decoder():

@@ -75,8 +75,12 @@ def test_the_function_takes_an_array(volumes):
 def test_depth_is_not_time(options, run, volumes):
     tifffile.imwrite("z.tif", volumes[:, 1, 0], metadata={"axes": "ZYX"}, **options)
     assert "5 planes in depth" in run("z.tif -o out.tif", 3)
-    with pytest.raises(io.FileError, match="5 planes in depth"):
-        io.read("z.tif")
+    for lazy in (False, True):
+        planes = io.read("z.tif", lazy=lazy).frames
+        np.testing.assert_array_equal(planes, volumes[:, 1, 0])
+        for restore in (fastsr.super_resolve, lambda *given: list(fastsr.super_resolve_video(*given))):
+            with pytest.raises(ValueError, match="5 planes in depth"):
+                restore(planes if lazy else planes / 2, 2)
     assert len(io.read("z.tif", volumes=True).planes) == 5
     assert io.read("z.tif", axes="TYX").frames.shape == (5, 32, 40)
 

@@ -1,4 +1,4 @@
-"""The table of formats. Each module here has `describe`, and `save` if it writes, and is imported on first use."""
+"""The table of formats. A reader has `describe` and a writer has `save`; each is imported on first use."""
 
 import importlib
 from contextlib import suppress
@@ -33,6 +33,11 @@ class Format:
     keeps: tuple[str, ...] = ()  # in the words of `Written.dropped`
     library: str | None = None  # one that its module does not import
 
+    @property
+    def is_video(self) -> bool:
+        """Whether a written file is a video."""
+        return self.writer == "video_encoder"
+
 
 def _picture(name: str, suffixes: str, side: int, *keeps: str, library: str | None = None) -> Format:
     return Format(name, suffixes, "pictures", "pictures", _EIGHT, False, side, keeps, library)
@@ -50,7 +55,7 @@ FORMATS = (
     _picture("Netpbm", ".ppm .pgm .pnm", 1_000_000),
     _picture("TGA", ".tga", 65_535),
     _picture("QOI", ".qoi", 20_000),
-    Format("TIFF", ".tif .tiff .btf", "tiff", "tiff", keeps=(*_PHOTO, *_NAMED, "georeferencing")),
+    Format("TIFF", ".tif .tiff .btf", "tiff", "tiff_writing", keeps=(*_PHOTO, *_NAMED, "georeferencing")),
     Format("npy", ".npy", "npy", "npy"),
     Format("Zarr", ".zarr", "zarr_arrays", "zarr_arrays", keeps=_NAMED),
     Format("HDF5", ".h5 .hdf5", "hdf5"),

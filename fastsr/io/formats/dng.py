@@ -10,10 +10,10 @@ import tifffile
 
 from fastsr.core.files import checked_file
 from fastsr.io import exif
-from fastsr.io.colour import xyz_from_rgb
-from fastsr.io.conversion import Converted
+from fastsr.io.colour import RawColour, xyz_from_rgb
 from fastsr.io.errors import FileError
-from fastsr.io.metadata import MARKER, Array, Placement
+from fastsr.io.metadata import MARKER, Array, Metadata
+from fastsr.io.output import Output
 
 _GAIN_MAP = 9
 _OPCODE = struct.Struct(">4I")  # its kind, version, flags and length
@@ -108,10 +108,17 @@ def _fractions(values: Any) -> list[int]:
     return [number for value in np.ravel(values) for number in (round(value * 100_000), 100_000)]
 
 
-def save(path: Path, image: Converted, placement: Placement) -> None:
+def require_raw(path: Path, metadata: Metadata, shape: tuple[int, ...] = (1, 1, 3)) -> RawColour:
+    """Return the colour settings that a DNG needs, or refuse an image that has none."""
+    if not metadata.raw or shape[2:] != (3,):
+        raise FileError(f"{path}: a DNG is made only from camera raw frames in colour; write .tif")
+    return metadata.raw
+
+
+def save(path: Path, image: Output) -> None:
     """Write the camera's own RGB from black to white, with all that a raw developer needs to know of it."""
-    raw = placement.metadata.raw
-    assert raw is not None
+    placement = image.placement
+    raw = require_raw(image.path, placement.metadata, image.shape)
     neutral = 1 / np.array(raw.white_balance)
     tags = {tag[0]: tag for tag in [(_CAMERA, "s", 0, exif.camera(placement.metadata) or MARKER), *raw.dng_tags]}
     if _COLOUR_MATRIX not in tags:
@@ -127,10 +134,7 @@ def save(path: Path, image: Converted, placement: Placement) -> None:
     with checked_file(path) as file:
         tifffile.imwrite(
             file,
-            (
-                image[row : row + _STRIP_ROWS, :].astype("<u2").tobytes()
-                for row in range(0, image.shape[0], _STRIP_ROWS)
-            ),
+            (band.astype("<u2").tobytes() for band in image.bands(_STRIP_ROWS)),
             shape=image.shape,
             dtype=image.dtype,
             byteorder="<",
@@ -144,6 +148,7 @@ def save(path: Path, image: Converted, placement: Placement) -> None:
     # If it is told so at once, tifffile marks two of the colours as extra samples.
     with tifffile.TiffFile(path, mode="r+") as finished:
         finished.pages.first.tags["PhotometricInterpretation"].overwrite(tifffile.PHOTOMETRIC.LINEAR_RAW)
+    exif.add_to_tiff(path, placement, image.shape)
 
 
 def calibration(camera_from_xyz: Array) -> tuple[tuple[Any, ...], ...]:

@@ -2,7 +2,6 @@
 
 import re
 import weakref
-from collections.abc import Callable
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -12,11 +11,11 @@ import numpy as np
 from astropy.io import fits
 
 from fastsr.io.axes import Axes, pick
-from fastsr.io.clip import Clip, Reader, Request
-from fastsr.io.conversion import Converted
+from fastsr.io.clip import Clip, Opener, Request
 from fastsr.io.errors import FileError
 from fastsr.io.formats import fits_planes, fits_wcs
 from fastsr.io.metadata import MARKER, Array, Metadata, Placement
+from fastsr.io.output import Output
 
 # Cards that describe the input's storage or mosaic.
 _STALE = re.compile(
@@ -50,8 +49,8 @@ def describe(path: Path, request: Request) -> Clip:
         letters = request.axes or _letters(header, shape, colour=marked or not request.alone)
         axes = Axes.resolve(path, shape, letters, str(header.get("CTYPE3", "")))
         dtype = unit.section[tuple(slice(length - 1, length) for length in shape)].dtype  # after BZERO and BSCALE
-        readers = axes.readers(_Section, path, units.index(unit))
-        masks = _masks(path, units, unit, header, axes, dtype) if len(readers) == 1 else None
+        section = partial(_Section, path, units.index(unit))
+        masks = _masks(path, units, unit, header, axes, dtype) if axes.depth == 1 else None
         tables = fits_wcs.tables_of(header, units)
     size = (header.get("YPIXSZ"), header.get("XPIXSZ"))
     metadata = Metadata(
@@ -64,7 +63,8 @@ def describe(path: Path, request: Request) -> Clip:
         exposure_time=_exposure_time(header),
     )
     bayer = _bayer(path, header, axes.frame_shape[0]) if len(axes.frame_shape) == 2 else None
-    return axes.clip(path, metadata, readers, windowed=True, bayer=bayer, marked=marked, masks=masks)
+    weighted = bool(masks and masks.errors)
+    return axes.clip(path, metadata, section, bayer=bayer, marked=marked, masks=masks, weighted=weighted)
 
 
 def _chosen(path: Path, units: Any, request: Request) -> Any:
@@ -115,9 +115,11 @@ def _exposure_time(header: Any) -> float | None:
     return next(filter(_is_positive, times), None) if _COUNTS.fullmatch(str(header.get("BUNIT", "")).strip()) else None
 
 
-def _masks(path: Path, units: Any, science: Any, header: Any, axes: Axes, dtype: np.dtype[Any]) -> Clip | None:
-    def reader(unit: Any) -> Callable[[], Reader]:
-        return partial(axes.reader, _Section, path, units.index(unit))
+def _masks(
+    path: Path, units: Any, science: Any, header: Any, axes: Axes, dtype: np.dtype[Any]
+) -> fits_planes.Weights | None:
+    def reader(unit: Any) -> Opener:
+        return partial(axes.reader, partial(_Section, path, units.index(unit)))
 
     if science.name in (*fits_planes.FLAGS, *fits_planes.POWERS):
         return None
@@ -127,7 +129,7 @@ def _masks(path: Path, units: Any, science: Any, header: Any, axes: Axes, dtype:
     blank = int(blank + header.get("BZERO", 0)) if isinstance(blank, int) else None
     if flags is None and errors is None and blank is None:
         return None
-    weights = fits_planes.Weights(
+    return fits_planes.Weights(
         reader(science),
         axes.frame_shape,
         None if flags is None else reader(flags),
@@ -136,8 +138,6 @@ def _masks(path: Path, units: Any, science: Any, header: Any, axes: Axes, dtype:
         0 if errors is None else fits_planes.power_of(errors),
         blank,
     )
-    kind = np.dtype(bool if errors is None else np.float32)
-    return Clip(path, axes.count, axes.frame_shape[:2], Metadata(kind), weights, windowed=True)
 
 
 def _letters(header: Any, shape: tuple[int, ...], *, colour: bool) -> str | None:
@@ -188,10 +188,10 @@ def flux_factor(placement: Placement) -> float:
     return area * (metadata.restoration.gain if metadata.restoration else 1)
 
 
-def save(path: Path, image: Converted, placement: Placement) -> None:
+def save(path: Path, image: Output) -> None:
     """Write a FITS image with channels as planes, and then its weights and errors. It has had its `flux_factor`."""
-    restoration, factor = placement.metadata.restoration, flux_factor(placement)
-    header = _header(placement, image.shape, factor)
+    restoration, factor = image.placement.metadata.restoration, flux_factor(image.placement)
+    header = _header(image.placement, image.shape, factor)
     units = [fits.PrimaryHDU(_planes(image[:, :]), header)]
     if restoration and restoration.weights is not None:
         units.append(_extension("WHT", restoration.weights, header, "How many usual frames count at each pixel"))

@@ -1,13 +1,12 @@
 """The planes beside a FITS image: its flags become masks, and its errors weights."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from fastsr.io.clip import WHOLE, Reader
+from fastsr.io.clip import WHOLE, Opener, Reader
 from fastsr.io.metadata import Array
 
 FLAGS = ("DQ", "MASK", "BPM", "FLAGS", "QUALITY")
@@ -50,11 +49,11 @@ class Weights:
     frame is, the restoration measures by itself.
     """
 
-    values: Callable[[], Reader]
+    values: Opener
     shape: tuple[int, ...]
-    flags: Callable[[], Reader] | None
+    flags: Opener | None
     harmful: int
-    errors: Callable[[], Reader] | None
+    errors: Opener | None
     power: int
     blank: int | None
     _models: dict[int, tuple[float, float, float] | None] = field(default_factory=dict)

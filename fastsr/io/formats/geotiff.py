@@ -22,10 +22,10 @@ from rasterio.windows import Window
 
 from fastsr.core.grid import affine, corners, transform
 from fastsr.io.axes import Axes
-from fastsr.io.clip import Clip, Reader, Request
-from fastsr.io.conversion import Converted
+from fastsr.io.clip import Clip, Request, open_through
 from fastsr.io.errors import FileError
 from fastsr.io.metadata import MARKER, Array, Band, Georeference, Metadata, Placement
+from fastsr.io.output import Output
 
 _TILE = 256
 _WINDOW = 4 * _TILE
@@ -92,21 +92,19 @@ def describe(path: Path, request: Request) -> Clip:
     # The bands' role is whatever stands before or after YX, however they are interleaved.
     role = "C" if request.axes is None else request.axes.upper().replace("YX", "").strip(" ,") or "C"
     axes = Axes.resolve(path, (len(indices), *shape), role + "YX")
-    reader = partial(_open_masks, partial(axes.reader, _Bands, path, True))
-    masks = Clip(path, axes.count, shape, Metadata(np.dtype(bool)), reader, windowed=True) if masked else None
+    masks = partial(open_through, partial(axes.reader, partial(_Bands, path, usable=True)), _in_all_bands)
     metadata = metadata.of_channels(axes.channels(0))
-    return axes.clip(path, metadata, axes.readers(_Bands, path, False), windowed=True, marked=marked, masks=masks)
+    return axes.clip(path, metadata, partial(_Bands, path), marked=marked, masks=masks if masked else None)
 
 
-def _open_masks(open_reader: Any) -> Reader:
-    read = open_reader()
-    return lambda index, rows, cols: np.asarray(np.atleast_3d(read(index, rows, cols)).all(axis=2))
+def _in_all_bands(usable: Array) -> Array:
+    return np.asarray(np.atleast_3d(usable).all(axis=2))
 
 
 class _Bands:
     """The values of a file, or whether each is usable, indexed as (band, row, col)."""
 
-    def __init__(self, path: Path, usable: bool) -> None:
+    def __init__(self, path: Path, *, usable: bool = False) -> None:
         self._file, self._usable = _open(path), usable
         weakref.finalize(self, self._file.close)
 
@@ -135,14 +133,14 @@ def require_one_system(first: Path, first_crs: str, other: Path, other_crs: str)
         )
 
 
-def save(path: Path, image: Converted, placement: Placement) -> None:
+def save(path: Path, image: Output) -> None:
     """Write a tiled, compressed GeoTIFF. It is a COG if the input was, or if its name ends in .cog.tif."""
-    geo = placement.metadata.geo
+    geo = image.placement.metadata.geo
     assert geo is not None
-    cloud = geo.cloud_optimized or ".cog." in image.converter.path.name.lower()
+    cloud = geo.cloud_optimized or ".cog." in image.path.name.lower()
     plain = path.with_name("plain.tif") if cloud else path
     with _reporting_short_writes(), rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True, GDAL_CACHEMAX=_CACHE_BYTES):
-        written = _write(plain, image, placement)
+        written = _write(plain, image)
         if cloud:
             options = {"compress": "deflate", "predictor": "yes", "bigtiff": "if_safer", "resampling": "average"}
             rasterio.shutil.copy(plain, path, driver="COG", **options)
@@ -150,7 +148,7 @@ def save(path: Path, image: Converted, placement: Placement) -> None:
         with _open(path) as file:
             found = 0
             for window in image.tiles(_WINDOW):
-                part = _window(window, image)
+                part = Window.from_slices(*window)
                 found = zlib.crc32(file.read(window=part).data, found)
                 file.read_masks(1, window=part)
         if found != written:
@@ -165,14 +163,9 @@ def _reporting_short_writes() -> Iterator[None]:
         raise OSError(errno.EIO, f"GDAL could not write the file; the disk may be full ({error})") from error
 
 
-def _window(window: tuple[slice, slice], image: Converted) -> Any:
-    rows, cols = (range(length)[part] for length, part in zip(image.shape, window, strict=False))
-    return Window(cols.start, rows.start, len(cols), len(rows))
-
-
-def _write(path: Path, image: Converted, placement: Placement) -> int:
+def _write(path: Path, image: Output) -> int:
     """Write the file, and return the checksum of its pixels."""
-    metadata, count, total = placement.metadata, int(np.prod(image.shape[2:])), 0
+    metadata, count, total = image.placement.metadata, int(np.prod(image.shape[2:])), 0
     geo, restoration = metadata.geo, metadata.restoration
     assert geo is not None
     bands = geo.bands if len(geo.bands) == count else ()
@@ -183,7 +176,7 @@ def _write(path: Path, image: Converted, placement: Placement) -> int:
     layout = {"tiled": True, "blockxsize": _TILE, "blockysize": _TILE, "compress": "deflate", "zlevel": 1}
     layout |= {"bigtiff": "if_safer", "photometric": "rgb" if rgb else "minisblack", "alpha": "unspecified"}
     size = {"height": image.shape[0], "width": image.shape[1], "count": count, "dtype": image.dtype.name}
-    with _open(path, "w", nodata=nodata, **size, **layout, **_coordinates(geo, placement, image.shape)) as file:
+    with _open(path, "w", nodata=nodata, **size, **layout, **_coordinates(geo, image.placement, image.shape)) as file:
         history = {"PROCESSING": "; ".join(restoration.history[:3])} if restoration else {}
         file.update_tags(**_as_keywords(geo.tags) | history | {"TIFFTAG_SOFTWARE": MARKER})
         for index, (band, name) in enumerate(zip(bands, metadata.channel_names or (), strict=False), 1):
@@ -194,7 +187,7 @@ def _write(path: Path, image: Converted, placement: Placement) -> int:
             file.scales = [band.scale / image.converter.gain for band in bands]
             file.offsets = [band.offset for band in bands]
         for window in image.tiles(_WINDOW):
-            pixels, part = np.moveaxis(np.atleast_3d(image[window]), 2, 0).copy(), _window(window, image)
+            pixels, part = np.moveaxis(np.atleast_3d(image[window]), 2, 0).copy(), Window.from_slices(*window)
             if masked:
                 file.write_mask(~image.missing(window), window=part)
             elif nodata is not None and not np.isnan(nodata):

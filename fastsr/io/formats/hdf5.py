@@ -1,6 +1,7 @@
 """HDF5, through h5py."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ def describe(path: Path, request: Request) -> Clip:
         letters = request.axes or from_names(image.shape, names, alone=request.alone)
         axes = Axes.resolve(path, image.shape, letters, ", ".join(filter(None, names)))
         companions = frozenset({Path(image.file.filename).resolve()}) - {path.resolve()}
-        return axes.clip(path, _metadata(image), axes.readers(_open, path, name), windowed=True, companions=companions)
+        return axes.clip(path, _metadata(image), partial(_open, path, name), companions=companions)
 
 
 def _members(group: Any, prefix: str, seen: set[Any]) -> Iterator[tuple[str, Any]]:

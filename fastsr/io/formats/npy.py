@@ -1,8 +1,8 @@
 """NumPy's own format, and windows of any array that lies uncompressed in a file."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,8 +10,8 @@ import numpy as np
 
 from fastsr.io.axes import Axes, guess
 from fastsr.io.clip import Clip, Request
-from fastsr.io.conversion import Converted
-from fastsr.io.metadata import MARKER, Array, Metadata, Placement
+from fastsr.io.metadata import MARKER, Array, Metadata
+from fastsr.io.output import Output
 
 _TRAILER = f"\n{MARKER}\n".encode()  # the header admits no more keys, and NumPy ignores what follows the data
 _VOLUME = b"\nvolume"
@@ -42,23 +42,17 @@ def describe(path: Path, request: Request) -> Clip:
         letters = "ZYX" if array.ndim == 3 else "ZCYX"
     axes = Axes.resolve(path, array.shape, request.axes or letters)
     order = "F" if np.isfortran(array) else "C"
-    readers = axes.readers(Mapped, path, array.dtype, array.offset, array.shape, order)
-    return axes.clip(path, Metadata(array.dtype), readers, windowed=True, marked=marked)
+    mapped = partial(Mapped, path, array.dtype, array.offset, array.shape, order)
+    return axes.clip(path, Metadata(array.dtype), mapped, marked=marked)
 
 
-def save(path: Path, image: Converted, placement: Placement) -> None:
-    """Write an npy file, a band of rows at a time."""
-    _write(path, image.shape, image.dtype, image.bands(), _TRAILER)
-
-
-def save_volume(path: Path, first: Converted, planes: Iterable[Converted], depth: int, placement: Placement) -> None:
-    """Write `depth` planes like the `first`, as ZYX or ZCYX."""
-    parts = (np.moveaxis(np.atleast_3d(plane[:, :]), 2, 0).copy() for plane in planes)
-    _write(path, (depth, *first.shape[2:], *first.shape[:2]), first.dtype, parts, _VOLUME + _TRAILER)
-
-
-def _write(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], parts: Iterable[Array], trailer: bytes) -> None:
+def save(path: Path, image: Output) -> None:
+    """Write an image a band of rows at a time, or a volume as ZYX or ZCYX."""
+    shape, parts, trailer = image.shape, image.bands(), _TRAILER
+    if image.depth:
+        shape, trailer = (image.depth, *shape[2:], *shape[:2]), _VOLUME + _TRAILER
+        parts = (np.moveaxis(np.atleast_3d(plane[:, :]), 2, 0).copy() for plane in image.series())
     with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+        np.lib.format.write_array_header_1_0(file, {"descr": image.dtype.str, "fortran_order": False, "shape": shape})
         file.writelines(part.data for part in parts)
         file.write(trailer)

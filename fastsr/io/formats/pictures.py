@@ -18,10 +18,10 @@ from fastsr.core.limits import MOST_PICTURE_PIXELS
 from fastsr.io import exif
 from fastsr.io.clip import Clip, Reader, Request
 from fastsr.io.colour import Signal
-from fastsr.io.conversion import Converted
 from fastsr.io.errors import FileError
 from fastsr.io.formats import format_of
-from fastsr.io.metadata import MARKER, MICROMETRES_PER_INCH, Array, Metadata, Pair, Placement
+from fastsr.io.metadata import MARKER, MICROMETRES_PER_INCH, Array, Metadata, Pair
+from fastsr.io.output import Output
 
 Decoder = Callable[[Path], Iterator[Array]]
 
@@ -200,9 +200,9 @@ def _reader(path: Path, decode: Decoder, count: int) -> Reader:
     return read
 
 
-def save(path: Path, image: Converted, placement: Placement) -> None:
+def save(path: Path, image: Output) -> None:
     """Write a picture without loss, or at a high quality if its format is lossy."""
-    name, pixels = format_of(path, writing=True).name, image[:, :]
+    name, pixels, placement = format_of(path, writing=True).name, image[:, :], image.placement
     density = placement.density(MICROMETRES_PER_INCH)
     options = _OPTIONS.get(name, {}) | {"icc_profile": placement.profile(image.shape)}
     options["exif"] = exif.updated(placement, image.shape)

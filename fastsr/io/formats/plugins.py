@@ -19,4 +19,4 @@ def describe(path: Path, request: Request) -> Clip:
     """Describe a file by decoding it, which is all that every plugin offers."""
     pixels = _decoded(path)
     axes = Axes.resolve(path, pixels.shape, request.axes or guess(pixels.shape, alone=request.alone))
-    return Clip(path, axes.count, axes.frame_shape, Metadata(pixels.dtype), partial(axes.reader, _decoded, path))
+    return axes.clip(path, Metadata(pixels.dtype), partial(_decoded, path), windowed=False)

@@ -2,12 +2,14 @@
 
 import math
 import struct
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from fastsr.io.clip import Clip, Reader
+from fastsr.io.axes import Axes
+from fastsr.io.clip import Clip, open_through
 from fastsr.io.errors import FileError
 from fastsr.io.formats.npy import Mapped
 from fastsr.io.metadata import Metadata
@@ -36,18 +38,12 @@ def describe(path: Path) -> Clip:
     cause = (
         f"was cut short of its {declared} frames" if declared else "was not finished, and its header counts no frames"
     )
-    return Clip(
+    clip = Axes((count, *shape), tuple("TYXC"[: 1 + len(shape)])).clip(
         path,
-        count,
-        shape,
         Metadata(dtype),
-        partial(_reader, Mapped(path, dtype, _HEADER.size, (count, *shape)), -1 if colours == "BGR" else 1),
-        windowed=True,
+        partial(Mapped, path, dtype, _HEADER.size, (count, *shape)),
         bayer=colours if len(shape) == 2 else None,
         may_be_grey=True,
         warning=None if count == declared else f"the capture {cause}; reading the {count} that are whole",
     )
-
-
-def _reader(frames: Mapped, channel_step: int) -> Reader:
-    return lambda index, rows, cols: frames[index, rows, cols][..., ::channel_step]
+    return replace(clip, open=partial(open_through, clip.open, partial(np.flip, axis=2))) if colours == "BGR" else clip

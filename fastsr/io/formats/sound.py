@@ -1,73 +1,104 @@
-"""Carrying a video's sound over to the video that is made from it."""
+"""Carrying the sound of some videos over to the video that is made from them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
 import av
 
-from fastsr.io.recording import Recording
+from fastsr.io.formats.video import open_container, sound_tracks
+from fastsr.io.recording import Excerpt, Recording
 
 _PLAYED_IN_MP4 = ("aac", "mp3", "ac3", "eac3", "alac")
 _BITS_A_SECOND = 128_000  # for each channel, where sound must be encoded anew
 
 
-class Sound:
-    """Copies the sound tracks in step with the picture. A codec that the output cannot hold is replaced."""
+class _Track:
+    """A sound track of the output. It takes packets as they are if it can, and otherwise encodes them anew."""
 
-    def __init__(self, source: Any, output: Any, recording: Recording, *, lossless: bool) -> None:
-        """Add the tracks of the open `source` to `output`."""
-        self._output, self._tracks = output, {}
-        first = recording.times[0] * recording.tick
-        tracks = [track for track in source.streams.audio if track.codec_context is not None]
-        starts = [(track.start_time or 0) * Fraction(str(track.time_base)) for track in tracks]
-        self.origin: Fraction = min(first, max(min(starts), Fraction(0))) if recording.from_start else first
-        """The time in the source at which the output starts."""
-        for track in tracks:
-            name = track.codec_context.codec.canonical_name
-            if copied := name in _PLAYED_IN_MP4 or (lossless and name in output.supported_codecs):
-                added = output.add_stream_from_template(track)
-            else:
-                layout, channels = track.codec_context.layout.name, track.codec_context.channels
-                layout = layout if "channels" not in layout else f"{channels}c"
-                rate = track.codec_context.rate
-                rate = rate if lossless or rate == 44_100 else 48_000
-                added = output.add_stream("flac" if lossless else "aac", rate, layout=layout)
-                added.codec_context.bit_rate = _BITS_A_SECOND * channels
-            added.metadata.update({key: text for key, text in track.metadata.items() if key == "language"})
-            self._tracks[track.index] = added, copied
-        # MP4 can hide the packet before the start, which the decoder needs. Matroska would delay the picture.
-        self._packets = self._from_origin(source.demux(tracks), lead=0 if lossless else 1)
+    def __init__(self, output: Any, like: Any, *, alike: bool, lossless: bool) -> None:
+        """Add a track `like` one of the first file. `alike` tells that all files have the same codecs."""
+        codec, self._output, self.latest = like.codec_context, output, -math.inf
+        name, self._resamplers = codec.codec.canonical_name, dict[Any, Any]()
+        self.copies = alike and (name in _PLAYED_IN_MP4 or (lossless and name in output.supported_codecs))
+        if self.copies:
+            self._stream = output.add_stream_from_template(like)
+        else:
+            layout = f"{codec.channels}c" if "channels" in codec.layout.name else codec.layout.name
+            rate = codec.rate if lossless or codec.rate == 44_100 else 48_000
+            self._stream = output.add_stream("flac" if lossless else "aac", rate, layout=layout)
+            self._stream.codec_context.bit_rate = _BITS_A_SECOND * codec.channels
+        self._stream.metadata.update({key: text for key, text in like.metadata.items() if key == "language"})
+
+    def put(self, packet: Any) -> None:
+        if self.copies:
+            packet.stream = self._stream
+            self._output.mux(packet)
+            return
+        codec = self._stream.codec_context
+        with suppress(av.InvalidDataError):  # a damaged packet is a gap, as it is in a player
+            for frame in packet.decode():
+                kind = frame.format.name, frame.layout.name, frame.rate, str(frame.time_base)
+                if kind not in self._resamplers:  # each takes only frames like its first
+                    self._resamplers = {kind: av.AudioResampler(codec.format, codec.layout, codec.rate)}
+                for resampled in self._resamplers[kind].resample(frame):
+                    self._output.mux(self._stream.encode(resampled))
+
+    def finish(self) -> None:
+        if not self.copies:
+            self._output.mux(self._stream.encode())
+
+
+class Sound:
+    """Writes the sound tracks in step with the picture."""
+
+    def __init__(self, output: Any, recording: Recording, *, lossless: bool) -> None:
+        """Add the first file's tracks to `output`."""
+        first, picture = recording.sound[0], recording.times[0] * recording.tick
+        alike = len({excerpt.codecs for excerpt in recording.sound}) == 1
+        with open_container(first.path) as source:
+            tracks = sound_tracks(source)
+            self._tracks = [_Track(output, track, alike=alike, lossless=lossless) for track in tracks]
+            begins = min((track.start_time or 0) * Fraction(str(track.time_base)) for track in tracks)
+        self.origin: Fraction = min(picture, max(begins, Fraction(0))) if first.start == -math.inf else picture
+        """The time of the recording at which the output starts."""
+        # MP4 can hide the packets before the start, which the decoder needs. Matroska would delay the picture.
+        self._packets = self._in_order(recording.sound, lead=0 if lossless else 2)
         self._next = next(self._packets, None)
 
-    def _from_origin(self, packets: Iterator[Any], lead: int) -> Iterator[Any]:
-        latest: dict[int, int] = {}
-        for packet in packets:
-            # A broadcast may repeat a time, which no container takes.
-            if packet.size and packet.pts is not None and packet.pts > latest.get(packet.stream.index, -math.inf):
-                latest[packet.stream.index] = packet.pts
-                packet.dts = packet.pts = packet.pts - round(self.origin / Fraction(str(packet.time_base)))
-                if packet.pts >= -2 * lead * self._tracks[packet.stream.index][1] * (packet.duration or 0):
-                    yield packet
+    def _in_order(self, excerpts: tuple[Excerpt, ...], lead: int) -> Generator[tuple[Fraction, _Track, Any]]:
+        """Yield each packet with its time in the output and its track."""
+        for excerpt in excerpts:
+            with open_container(excerpt.path) as source:
+                tracks = dict(zip(sound_tracks(source), self._tracks, strict=False))
+                start, end = max(excerpt.start - self.origin, 0), excerpt.end - self.origin
+                for packet in source.demux(list(tracks)):
+                    if not packet.size or packet.pts is None:
+                        continue
+                    track, tick = tracks[packet.stream], Fraction(str(packet.time_base))
+                    packet.dts = packet.pts = packet.pts + round((excerpt.shift - self.origin) / tick)
+                    time, length = packet.pts * tick, (packet.duration or 0) * tick
+                    early = lead * track.copies * length if start == 0 else tick / 2
+                    # A broadcast may repeat a time, which no container takes.
+                    if time >= start - early and time + length / 2 < end and time > track.latest:
+                        track.latest = time
+                        yield time, track, packet
 
     def advance(self, seconds: Fraction | float) -> None:
         """Write what starts before a time in the output."""
-        while (packet := self._next) is not None and packet.pts * float(packet.time_base) < seconds:
-            track, copied = self._tracks[packet.stream.index]
-            if copied:
-                packet.stream = track
-                self._output.mux(packet)
-            else:
-                with suppress(av.InvalidDataError):  # a damaged packet is a gap, as it is in a player
-                    for frame in packet.decode():
-                        self._output.mux(track.encode(frame))
+        while self._next and self._next[0] < seconds:
+            _, track, packet = self._next
+            track.put(packet)
             self._next = next(self._packets, None)
 
     def finish(self, seconds: Fraction | float) -> None:
         """Write the rest, up to a time in the output."""
         self.advance(seconds)
-        for track, copied in self._tracks.values():
-            if not copied:
-                self._output.mux(track.encode())
+        for track in self._tracks:
+            track.finish()
+
+    def close(self) -> None:
+        """Close the file that is being read."""
+        self._packets.close()

@@ -1,9 +1,9 @@
-"""TIFF in its variants, through tifffile."""
+"""Reading TIFF in its variants, through tifffile."""
 
 import importlib
 import math
 import re
-from collections.abc import Callable, Iterable
+import weakref
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,18 +13,13 @@ import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-from fastsr.core.files import checked_file
 from fastsr.io import exif
-from fastsr.io.adapting import Transparent
 from fastsr.io.axes import MOST_COLOURS, Axes, from_labels, guess, pick
-from fastsr.io.clip import Clip, Reader, Request, require_within_limits
-from fastsr.io.conversion import Converted
+from fastsr.io.clip import Clip, Request, open_through, require_within_limits
 from fastsr.io.errors import FileError
 from fastsr.io.formats import tiff_microscopy
 from fastsr.io.formats.npy import Mapped
-from fastsr.io.formats.tiff_microscopy import TILE, convention_for, is_rgb
-from fastsr.io.formats.tiff_pages import Pages, stacks
-from fastsr.io.metadata import MARKER, Array, Metadata, Placement
+from fastsr.io.metadata import MARKER, Array, Metadata
 
 _GEO_TAGS = {33550, 33922, 34264, 34735, 42113, 50844}  # scale, tie points, matrix, keys, nodata, RPC
 _SIDECARS = (".tfw", ".tifw", ".tif.aux.xml", ".tif.msk")
@@ -36,55 +31,79 @@ def describe(path: Path, request: Request) -> Clip:
     with tifffile.TiffFile(path) as file:
         _check_chain(path, file)
         _check_planes(path, file)
-        images = stacks(file)
+        images = _stacks(file)
         name = pick(path, images, request, lambda image: f"{image.shape} {image.dtype}")
         series = images[name]
         page = series.keyframe
         mapped = _is_mapped(path, page)
         if mapped and len(series) == 1 and name == "0" and page.photometric != PHOTOMETRIC.PALETTE:
             _check_pages(path, series)
-            clip: Clip = _geotiff(path).describe(path, request)
+            clip: Clip = geotiff_module(path).describe(path, request)
             return clip
-        metadata = _geotiff(path).metadata_of(path) if mapped else tiff_microscopy.metadata_of(file, series)
+        metadata = geotiff_module(path).metadata_of(path) if mapped else tiff_microscopy.metadata_of(file, series)
         axes = Axes.resolve(path, series.shape, request.axes or _letters(file, series, metadata, request), series.axes)
         _check_pages(path, series)
         companions = frozenset(Path(entry.parent.filehandle.path).resolve() for entry in series) - {path.resolve()}
-        if series.dataoffset is None or companions:
-            readers = axes.readers(Pages, path, name)
-        else:
-            stored = series.dtype.newbyteorder(file.byteorder)
-            readers = axes.readers(Mapped, path, stored, series.dataoffset, series.shape)
-        shape, dtype, table = axes.frame_shape, series.dtype, _lookup_table(file, page)
-        if table is not None:
-            shape, dtype = shape + table.shape[1:], table.dtype
-            readers = tuple(partial(_look_up, open_reader, table) for open_reader in readers)
-        opaque_from = _opaque_from(page) if len(shape) == 3 and table is None else None
-        if opaque_from is not None:
-            shape = shape[:2] if shape[2] == 2 else (*shape[:2], shape[2] - 1)
-        orientation = page.tags.valueof("Orientation", 1)
-        if "ExifTag" in page.tags:
-            metadata = replace(metadata, **exif.portable(exif.of_file(path), orientation, location=request.location))
-        return Clip(
+        open_array: Any = partial(_Compressed, path, name)
+        if series.dataoffset is not None and not companions:
+            open_array = partial(
+                Mapped, path, series.dtype.newbyteorder(file.byteorder), series.dataoffset, series.shape
+            )
+        clip = axes.clip(
             path,
-            axes.count,
-            shape,
-            replace(_of_channels(metadata, series, axes, shape), dtype=dtype, icc_profile=page.iccprofile),
-            readers[0],
-            planes=readers if len(readers) > 1 else (),
+            replace(metadata, dtype=series.dtype, icc_profile=page.iccprofile),
+            open_array,
             windowed=page.is_tiled or len(page.dataoffsets) > 1 or series.dataoffset is not None,
-            orientation=orientation,
-            opaque_from=opaque_from,
-            may_be_grey=table is not None,
+            orientation=page.tags.valueof("Orientation", 1),
             marked=page.software == MARKER,
             companions=companions,
         )
+        clip = _with_alpha(clip, page) if (table := _lookup_table(file, page)) is None else _looked_up(clip, table)
+        metadata = _of_channels(clip.metadata, series, axes, clip.stored_shape)
+        if "ExifTag" in page.tags:
+            carried = exif.portable(exif.of_file(path), clip.orientation, location=request.location)
+            metadata = replace(metadata, **carried)
+        return replace(clip, metadata=metadata)
+
+
+def _stacks(file: tifffile.TiffFile) -> dict[str, Any]:
+    """Return the file's series by number, without thumbnails and mask bands."""
+    series = [each for each in file.series if not (each.keyframe.is_reduced or each.keyframe.is_mask)] or file.series
+    layouts = {(each.shape, each.dtype, each.keyframe.hash) for each in series}
+    # Appending frames one by one makes each its own series; in OME, though, series are separate scenes.
+    if len(series) > 1 and len(layouts) == 1 and len(series[0]) == 1 and not file.is_ome:
+        first, pages = series[0], [each[0] for each in series]
+        series = [tifffile.TiffPageSeries(pages, (len(pages), *first.shape), first.dtype, "I" + first.axes)]
+    return {str(number): each for number, each in enumerate(series)}
+
+
+class _Compressed:
+    """A series that cannot be mapped. Through Zarr, tifffile decodes only the tiles or strips that are asked for."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        import zarr
+
+        file = tifffile.TiffFile(path)
+        weakref.finalize(self, file.close)
+        series = _stacks(file)[name]
+        self._segments, self._pages = (
+            zarr.open_array(series.aszarr(level=0, chunkmode=mode), mode="r") for mode in ("strile", "page")
+        )
+        self._plane = [series.axes.index(letter) for letter in "YX"]
+
+    def __getitem__(self, key: Any) -> Any:
+        # Zarr spends a tenth of a millisecond on each strip, and a page may have one for each row.
+        lengths = [(key[axis], self._pages.shape[axis]) for axis in self._plane]
+        whole = all(part in (slice(None), slice(0, length)) for part, length in lengths)
+        return (self._pages if whole else self._segments)[key]
 
 
 def _is_mapped(path: Path, page: Any) -> bool:
     return any(code in page.tags for code in _GEO_TAGS) or any(path.with_suffix(each).exists() for each in _SIDECARS)
 
 
-def _geotiff(path: Path) -> Any:
+def geotiff_module(path: Path) -> Any:
+    """Import the module for a TIFF that lies on a map."""
     try:
         return importlib.import_module("fastsr.io.formats.geotiff")
     except ModuleNotFoundError as error:
@@ -121,7 +140,7 @@ def _check_pages(path: Path, series: Any) -> None:
     for page in series:
         if page is None:
             raise FileError(f"{path}: some planes that its OME metadata lists are missing")
-        if not 0 < len(page.dataoffsets) == len(page.databytecounts):
+        if not 0 < math.prod(page.keyframe.chunked) <= len(page.dataoffsets) == len(page.databytecounts):
             raise FileError(f"{path}: damaged: a page does not say where all its pixels are")
         ends = (offset + length for offset, length in zip(page.dataoffsets, page.databytecounts, strict=True))
         if max(ends) > page.parent.filehandle.size:
@@ -179,52 +198,23 @@ def _lookup_table(file: Any, page: Any) -> Array | None:
     return None
 
 
-def _look_up(open_reader: Callable[[], Reader], table: Array) -> Reader:
-    read = open_reader()
-    return lambda index, rows, cols: table.take(read(index, rows, cols), axis=0)
+def _looked_up(clip: Clip, table: Array) -> Clip:
+    return replace(
+        clip,
+        stored_shape=clip.stored_shape + table.shape[1:],
+        metadata=replace(clip.metadata, dtype=table.dtype),
+        open=partial(open_through, clip.open, partial(np.take, table, axis=0)),
+        may_be_grey=True,
+    )
 
 
-def _opaque_from(page: Any) -> float | None:
+def _with_alpha(clip: Clip, page: Any) -> Clip:
+    """Return the clip whose last channel is alpha, if the page says so."""
     full: float = 1.0 if page.dtype.kind == "f" else 2**page.bitspersample - 1
     # Associated alpha has darkened every pixel that is not fully opaque.
     thresholds = {EXTRASAMPLE.ASSOCALPHA: full, EXTRASAMPLE.UNASSALPHA: full / 2}
-    return thresholds.get(page.extrasamples[-1]) if page.extrasamples else None
-
-
-def save(path: Path, image: Converted, placement: Placement) -> None:
-    """Write a TIFF of the kind that the input's metadata, or the file's name, asks for."""
-    if placement.metadata.geo:
-        _geotiff(image.converter.path).save(path, image, placement)
-    elif convention_for(image, placement.metadata, 1):
-        save_volume(path, image, [image], 1, placement)
-    else:
-        _save_plain(path, image, placement)
-
-
-def save_volume(path: Path, first: Converted, planes: Iterable[Converted], depth: int, placement: Placement) -> None:
-    """Write `depth` planes like the `first`, for OME or ImageJ."""
-    tiff_microscopy.save(path, first, planes, depth, placement)
-
-
-def _save_plain(path: Path, image: Converted, placement: Placement) -> None:
-    """Write strips, which every program reads, or a tiled BigTIFF if the image is not in memory."""
-    density, alpha = placement.density(1e4), isinstance(image, Transparent)
-    density = density if density and max(density) < 2**32 else None
-    tiled = not isinstance(image.source, np.ndarray)
-    with checked_file(path) as file:
-        tifffile.imwrite(
-            file,
-            (image[window] for window in image.tiles(TILE)) if tiled else image[:, :],
-            shape=(*image.shape[:2], 4) if alpha else image.shape,
-            dtype=image.dtype,
-            tile=(TILE, TILE) if tiled else None,
-            bigtiff=True if tiled else None,
-            photometric="rgb" if is_rgb(image, placement.metadata) else "minisblack",
-            extrasamples=["unassalpha"] if alpha else None,
-            planarconfig="contig" if len(image.shape) == 3 else None,
-            resolution=density,
-            resolutionunit="centimeter" if density else None,
-            iccprofile=placement.profile(image.shape),
-            software=MARKER,
-            metadata=None,
-        )
+    if len(clip.stored_shape) < 3 or not page.extrasamples or page.extrasamples[-1] not in thresholds:
+        return clip
+    height, width, samples = clip.stored_shape
+    shape = (height, width, samples - 1) if samples > 2 else (height, width)
+    return replace(clip, stored_shape=shape, opaque_from=thresholds[page.extrasamples[-1]])

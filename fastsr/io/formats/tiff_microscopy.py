@@ -1,23 +1,12 @@
 """What OME and ImageJ add to a TIFF: depth, channels with names, and sizes in micrometres."""
 
-import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
-import tifffile
 
-from fastsr.core.files import checked_file
-from fastsr.io.conversion import Converted
 from fastsr.io.errors import FileError
 from fastsr.io.metadata import MARKER, MICROMETRES, Array, Metadata, Placement
-
-TILE = 256
-_IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
-_CLASSIC_BYTES = 2**32 - 2**25  # the pixels that a TIFF holds without being a BigTIFF
 
 
 def metadata_of(file: Any, series: Any) -> Metadata:
@@ -102,75 +91,6 @@ def calibration(imagej: dict[str, Any], dtype: np.dtype[Any]) -> Array | None:
     return table.astype(np.int16 if (offset, slope) == (-32768, 1) else np.float32)
 
 
-def convention_for(image: Converted, metadata: Metadata, depth: int) -> str | None:
-    """Return the convention in which to write: that of the name, or the input's, or OME if only that can say all."""
-    if ".ome." in image.converter.path.name.lower():
-        return "OME"
-    fits_imagej = image.dtype.name in _IMAGEJ_TYPES and _bytes(image, depth) < _CLASSIC_BYTES
-    if metadata.convention == "ImageJ" and fits_imagej and (image.dtype == np.uint8 or not is_rgb(image, metadata)):
-        return "ImageJ"
-    return "OME" if metadata.convention or depth > 1 or any(metadata.channel_names or ()) else None
-
-
-def is_rgb(image: Converted, metadata: Metadata) -> bool:
-    """Tell whether an image's channels are red, green and blue."""
-    return image.shape[2:] == (3,) and len(metadata.channel_names or ()) != 3
-
-
-def _bytes(image: Converted, depth: int) -> int:
-    return depth * math.prod(image.shape) * image.dtype.itemsize
-
-
-def save(path: Path, first: Converted, planes: Iterable[Converted], depth: int, placement: Placement) -> None:
-    """Write `depth` planes like the `first`, as ZCYX, or ZYXS if they are RGB."""
-    metadata, size = placement.metadata, placement.pixel_size
-    imagej, rgb = convention_for(first, metadata, depth) == "ImageJ", is_rgb(first, metadata)
-    count = 1 if rgb else math.prod(first.shape[2:])
-    tiled = not imagej and not isinstance(first.source, np.ndarray)
-    described = (_imagej if imagej else _ome)(placement, depth, count) | {"axes": "ZCYX" + "S" * rgb}
-    density = placement.density(1 if imagej else 1e4)
-    density = density if density and max(density) < 2**32 else None
-    with checked_file(path) as file:
-        tifffile.imwrite(
-            file,
-            _parts(planes, count, tiled=tiled),
-            shape=(depth, count, *first.shape[: 2 + rgb]),
-            dtype=first.dtype,
-            tile=(TILE, TILE) if tiled else None,
-            bigtiff=tiled or _bytes(first, depth) >= _CLASSIC_BYTES,
-            imagej=imagej,
-            ome=not imagej,
-            photometric="rgb" if rgb else "minisblack",
-            resolution=density,
-            resolutionunit="centimeter" if size and density and not imagej else None,
-            iccprofile=placement.profile(first.shape),
-            software=MARKER,
-            metadata=described,
-        )
-
-
-@dataclass(frozen=True)
-class _Channel:
-    """One channel of an image on disk."""
-
-    source: Any
-    index: int
-
-    def __getitem__(self, window: tuple[slice, slice]) -> Array:
-        return np.asarray(self.source[window][..., self.index])
-
-
-def _parts(planes: Iterable[Converted], count: int, *, tiled: bool) -> Iterator[Array]:
-    """Yield the pages, or their tiles."""
-    for plane in planes:
-        if count > 1 and isinstance(plane.source, np.ndarray):
-            yield from map(np.ascontiguousarray, np.moveaxis(plane[:, :], 2, 0))
-            continue
-        for index in range(count):
-            page = plane if count == 1 else replace(plane, source=_Channel(plane.source, index), shape=plane.shape[:2])
-            yield from (page[window] for window in page.tiles(TILE)) if tiled else [page[:, :]]
-
-
 def _channels(metadata: Metadata, count: int) -> tuple[list[str], list[int]]:
     """Return the names and the colours of the channels, where there is one for each. XML holds no control codes."""
     names = ["".join(filter(str.isprintable, name)) for name in metadata.channel_names or ()]
@@ -178,7 +98,8 @@ def _channels(metadata: Metadata, count: int) -> tuple[list[str], list[int]]:
     return names if len(names) == count and any(names) else [], colours if len(colours) == count else []
 
 
-def _ome(placement: Placement, depth: int, count: int) -> dict[str, Any]:
+def for_ome(placement: Placement, depth: int, count: int) -> dict[str, Any]:
+    """Return tifffile's ``metadata`` for an OME-TIFF of `depth` planes with `count` channels."""
     metadata, (names, colours) = placement.metadata, _channels(placement.metadata, count)
     lengths = dict(zip("ZYX", (metadata.plane_spacing, *(placement.pixel_size or (None, None))), strict=True))
     described: dict[str, Any] = {"Creator": MARKER}
@@ -192,7 +113,8 @@ def _ome(placement: Placement, depth: int, count: int) -> dict[str, Any]:
     return described
 
 
-def _imagej(placement: Placement, depth: int, count: int) -> dict[str, Any]:
+def for_imagej(placement: Placement, depth: int, count: int) -> dict[str, Any]:
+    """Return tifffile's ``metadata`` for an ImageJ file of `depth` planes with `count` channels."""
     metadata, (names, colours) = placement.metadata, _channels(placement.metadata, count)
     described: dict[str, Any] = {"mode": "color"} if count > 1 else {}
     if (size := placement.pixel_size) and (position := placement.position):

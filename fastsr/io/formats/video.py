@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from fastsr.io.colour import Signal
 from fastsr.io.errors import FileError
 from fastsr.io.formats import ser
 from fastsr.io.metadata import MARKER, Array, Metadata
-from fastsr.io.recording import Recording
+from fastsr.io.recording import Excerpt, Recording
 
 # By default the converter repeats chroma samples and rounds coarsely, which shifts colours against the detail.
 ACCURATE = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
@@ -57,6 +56,11 @@ class _Timeline:
 def open_container(path: Path) -> Any:
     """Open a file for reading, if it is in one of the documented containers."""
     return av.open(f"file:{path}", container_options=_ALLOWED, **_ANY_TAGS)
+
+
+def sound_tracks(container: Any) -> list[Any]:
+    """Return the sound tracks of an open file that FFmpeg can decode."""
+    return [track for track in container.streams.audio if track.codec_context is not None]
 
 
 def _open(path: Path) -> tuple[Any, Any]:
@@ -140,28 +144,29 @@ def _first_field(stream: Any, frame: Any) -> str | None:
 
 def _recording(path: Path, container: Any, frame: Any, times: Any, rate: Fraction, *, location: bool) -> Recording:
     tick = _fraction(container.streams.video[0].time_base)
-    times = [] if None in times else sorted(times)
-    if not (tick and times and all(before < after for before, after in pairwise(times))):
-        tick, times = 1 / rate, range(len(times) or 1)
+    if tick and None not in times and len(set(times)) == len(times):
+        times = sorted(times)
+    else:
+        tick, times = 1 / rate, range(len(times))
     last = times[-1] - times[-2] if len(times) > 1 else max(round(1 / (rate * tick)), 1)
     tags = {name.lower(): text for name, text in container.metadata.items()}
     place = next((text for name, text in tags.items() if name.endswith(("location", "iso6709"))), None)
     kept = {name: tags.get(name) for name in ("title", "artist", "copyright", "creation_time")}
     kept["location"] = place if location else None
-    sound = [stream.codec_context is not None for stream in container.streams.audio]
+    sound = [track.codec_context for track in sound_tracks(container)]
+    codecs = tuple((codec.name, codec.rate, codec.layout.name, codec.extradata) for codec in sound)
     lost = {
         "location": place and not location,
-        "sound in a codec that FFmpeg lacks": not all(sound),
+        "sound in a codec that FFmpeg lacks": len(sound) < len(container.streams.audio),
         "subtitles": container.streams.subtitles,
         "chapters": container.chapters(),
         "further video tracks": len(container.streams.video) > 1,
         "HDR mastering data": any(frame.side_data.get(kind) is not None for kind in _HDR_DATA),
     }
     return Recording(
-        path,
         tick,
         (*times, times[-1] + last),
-        has_sound=any(sound),
+        sound=(Excerpt(path, codecs),) if sound else (),
         tags=tuple((name, text) for name, text in kept.items() if text),
         left_behind=tuple(name for name, present in lost.items() if present),
     )

@@ -4,8 +4,7 @@ import itertools
 import math
 import re
 import struct
-from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,9 @@ from av.video.reformatter import ColorRange, VideoReformatter
 
 from fastsr.io.colour import Signal
 from fastsr.io.formats.sound import Sound
-from fastsr.io.formats.video import ACCURATE, BT709, DEFAULT_RATE, open_container
-from fastsr.io.metadata import MARKER, Array, Placement
+from fastsr.io.formats.video import ACCURATE, BT709, DEFAULT_RATE
+from fastsr.io.metadata import MARKER
+from fastsr.io.output import Output
 
 # By (axes, bytes a sample): the layout of an array, and the nearest that FFV1 stores.
 _LAYOUTS = {
@@ -35,9 +35,9 @@ _PLACEHOLDER = "placeholder"  # as a name, it takes as many bytes as a display s
 _SWS_MATRIX = {1: 1, 4: 4, 5: 5, 6: 5, 7: 7, 9: 9}  # what the converter calls each code of ITU-T H.273 that it knows
 
 
-def save(path: Path, images: Iterator[Array], placement: Placement) -> None:
+def save(path: Path, first: Output) -> None:
     """Encode images of one shape and type as they arrive, at the input's times and with its sound."""
-    lossless, metadata, first = path.suffix.lower() == ".mkv", placement.metadata, next(images)
+    lossless, placement, metadata = path.suffix.lower() == ".mkv", first.placement, first.placement.metadata
     recording, reformatter = metadata.recording, VideoReformatter()
     rate = Fraction(metadata.frame_rate or DEFAULT_RATE).limit_denominator(1001)
     tick, known = (recording.tick, recording.times) if recording and recording.times else (1 / rate, (0,))
@@ -45,13 +45,13 @@ def save(path: Path, images: Iterator[Array], placement: Placement) -> None:
     options = {"write_crc32": "0"} if stretched else {}
     with av.open(f"file:{path}", "w", container_options=options) as container, ExitStack() as stack:
         container.metadata.update(dict(recording.tags if recording else ()), comment=MARKER)
-        stream, sound, origin = _add_stream(container, first, placement, rate, lossless=lossless), None, known[0]
+        stream, sound, origin = _add_stream(container, first, rate, lossless=lossless), None, known[0]
         codec = stream.codec_context
         codec.time_base = stream.time_base = tick
         if stretched:
             stream.metadata["title"] = _PLACEHOLDER
-        if recording and recording.has_sound:
-            sound = Sound(stack.enter_context(open_container(recording.path)), container, recording, lossless=lossless)
+        if recording and recording.sound:
+            sound = stack.enter_context(closing(Sound(container, recording, lossless=lossless)))
             origin = round(sound.origin / tick)
         step = max(round(1 / (rate * tick)), 1)  # for images past those of the recording
         times = (time - origin for time in itertools.chain(known, itertools.count(known[-1] + step, step)))
@@ -62,7 +62,8 @@ def save(path: Path, images: Iterator[Array], placement: Placement) -> None:
                 packet.duration = durations.pop(packet.pts)  # or the last frame would have none
                 container.mux(packet)
 
-        for pixels, (start, end) in zip(itertools.chain([first], images), itertools.pairwise(times), strict=False):
+        for image, (start, end) in zip(first.series(), itertools.pairwise(times), strict=False):
+            pixels = image[:, :]
             frame = av.VideoFrame.from_ndarray(pixels, format=_LAYOUTS[pixels.ndim, pixels.itemsize][0])
             frame.color_range = ColorRange.JPEG
             if not lossless:
@@ -75,8 +76,8 @@ def save(path: Path, images: Iterator[Array], placement: Placement) -> None:
             if sound:
                 sound.advance(start * tick)
         put(stream.encode())
-        if sound and recording:
-            sound.finish(math.inf if recording.to_end and end + origin >= known[-1] else end * tick)
+        if sound:
+            sound.finish(math.inf if end + origin >= known[-1] else end * tick)
     if stretched:
         _set_display_aspect(path, placement.aspect * Fraction(first.shape[1], first.shape[0]))
 
@@ -93,16 +94,17 @@ def _set_display_aspect(path: Path, aspect: Fraction) -> None:
         file.write(found[1] + bytes([found[2][0] + len(size)]) + found[3] + b"\3" + size)
 
 
-def _add_stream(container: Any, pixels: Array, placement: Placement, rate: Fraction, *, lossless: bool) -> Any:
-    name, options = ("ffv1", {}) if lossless else _LOSSY[pixels.itemsize]
+def _add_stream(container: Any, image: Output, rate: Fraction, *, lossless: bool) -> Any:
+    placement, size = image.placement, image.dtype.itemsize
+    name, options = ("ffv1", {}) if lossless else _LOSSY[size]
     stream = container.add_stream(name, rate=rate, options=options)
     codec, signal = stream.codec_context, placement.metadata.signal or Signal()
-    codec.height, codec.width = pixels.shape[:2]
+    codec.height, codec.width = image.shape[:2]
     codec.color_primaries, codec.color_trc = signal.primaries, signal.transfer
     if placement.metadata.pixel_aspect or placement.aspect != 1:
         codec.sample_aspect_ratio = placement.aspect
     if lossless:
-        codec.pix_fmt = _LAYOUTS[pixels.ndim, pixels.itemsize][1]
+        codec.pix_fmt = _LAYOUTS[len(image.shape), size][1]
         return stream
     # Halved chroma, which all players take, exists only for even sizes.
     codec.pix_fmt = ("yuv444p" if codec.height % 2 or codec.width % 2 else "yuv420p") + "10le" * (name == "libx265")

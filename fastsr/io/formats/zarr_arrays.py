@@ -1,8 +1,8 @@
 """Zarr arrays and groups in a local folder, plain or as OME-Zarr."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,9 @@ import zarr
 
 from fastsr.io.axes import Axes, from_names, pick
 from fastsr.io.clip import Clip, Request
-from fastsr.io.conversion import Converted
 from fastsr.io.formats import ome_zarr
-from fastsr.io.metadata import MARKER, Metadata, Placement
+from fastsr.io.metadata import MARKER, Metadata
+from fastsr.io.output import Output
 
 _CHUNK = 1024
 
@@ -41,21 +41,17 @@ def describe(path: Path, request: Request) -> Clip:
         metadata = metadata.of_channels(axes.channels(names.index("c")))
     marked = attributes.get("software") == MARKER
     metadata = replace(metadata, dtype=array.dtype)
-    return axes.clip(path, metadata, axes.readers(_open, path, name), windowed=True, marked=marked)
+    return axes.clip(path, metadata, partial(zarr.open_array, path, path=name, mode="r"), marked=marked)
 
 
-def _open(path: Path, name: str) -> Any:
-    return zarr.open_array(path, path=name, mode="r")
-
-
-def save(path: Path, image: Converted, placement: Placement) -> None:
-    """Write a Zarr array, a chunk at a time. It is an OME-Zarr by its name, its input's, or for named channels."""
-    metadata, name = placement.metadata, image.converter.path.name.lower()
-    if metadata.convention == "OME-Zarr" or ".ome." in name or any(metadata.channel_names or ()):
-        save_volume(path, image, [image], 1, placement)
+def save(path: Path, image: Output) -> None:
+    """Write a Zarr array, a chunk at a time. It is an OME-Zarr by its name, its input's, or for depth or names."""
+    metadata, name = image.placement.metadata, image.path.name.lower()
+    if image.depth or metadata.convention == "OME-Zarr" or ".ome." in name or any(metadata.channel_names or ()):
+        _save_ome(path, image)
         return
     attributes: dict[str, Any] = {"software": MARKER}
-    if size := placement.pixel_size:
+    if size := image.placement.pixel_size:
         attributes["pixel_size_micrometres"] = list(size)
     array = zarr.create_array(
         path,
@@ -69,20 +65,20 @@ def save(path: Path, image: Converted, placement: Placement) -> None:
         array[window] = image[window]
 
 
-def save_volume(path: Path, first: Converted, planes: Iterable[Converted], depth: int, placement: Placement) -> None:
-    """Write an OME-Zarr of `depth` planes like the `first`. Its axes are those of c, z, y and x that it has."""
-    count = math.prod(first.shape[2:])
+def _save_ome(path: Path, image: Output) -> None:
+    """Write an OME-Zarr, whose axes are those of c, z, y and x that the image has."""
+    count, depth = math.prod(image.shape[2:]), image.depth
     sizes = {name: size for name, size in (("c", count), ("z", depth)) if size > 1}
     array = zarr.create_group(path).create_array(
         "0",
-        shape=(*sizes.values(), *first.shape[:2]),
-        dtype=first.dtype,
+        shape=(*sizes.values(), *image.shape[:2]),
+        dtype=image.dtype,
         chunks=(*[1] * len(sizes), _CHUNK, _CHUNK),
         dimension_names=(*sizes, "y", "x"),
         attributes={"software": MARKER},
     )
     low, high = np.full(count, np.inf), np.full(count, -np.inf)
-    for index, plane in enumerate(planes):
+    for index, plane in enumerate(image.series()):
         for window in plane.tiles(_CHUNK):
             pixels = np.moveaxis(np.atleast_3d(plane[window]), 2, 0)
             # Zarr writes several chunks side by side, and would go on with the others after one had failed.
@@ -92,4 +88,4 @@ def save_volume(path: Path, first: Converted, planes: Iterable[Converted], depth
             values = pixels.reshape(count, -1)
             low, high = np.fmin(low, np.fmin.reduce(values, axis=1)), np.fmax(high, np.fmax.reduce(values, axis=1))
     ranges = np.nan_to_num(np.column_stack([low, high]), posinf=0, neginf=0).tolist()
-    zarr.open_group(path).attrs.update(ome_zarr.attributes([*sizes, "y", "x"], placement, ranges))
+    zarr.open_group(path).attrs.update(ome_zarr.attributes([*sizes, "y", "x"], image.placement, ranges))
