@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,12 @@ class Coordinates:
 
     def __init__(self, metadata: Sequence[Metadata], shape: tuple[int, ...]) -> None:
         """Take each frame's metadata, and the shape that all have."""
-        self._metadata, self._skies = metadata, dict[int, Any]()
+        self._metadata, self._shape = metadata, shape
         self.shapes = np.array([each.unpadded_shape or shape for each in metadata])
+        self._sky = lru_cache(2)(partial(_sky, metadata))  # a frame's and the reference's: thousands fill the memory
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_skies": {}}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Coordinates, (self._metadata, self._shape)
 
     def carry(self, points: Array, frame: int, reference: int) -> Array:
         """Take (n, 2) points in (row, col) from one frame to another; NaN where that is not known."""
@@ -33,10 +34,13 @@ class Coordinates:
             return np.full(points.shape, np.nan)
         from fastsr.io.formats import fits_wcs
 
-        # Only the reference's is wanted again, and thousands of them would fill the memory.
-        sky = self._skies.get(reference) or fits_wcs.of(self._metadata[reference])
-        self._skies = {reference: sky}
-        return fits_wcs.carry(points, fits_wcs.of(self._metadata[frame]), sky)
+        return fits_wcs.carry(points, self._sky(frame), self._sky(reference))
+
+
+def _sky(metadata: Sequence[Metadata], frame: int) -> Any:
+    from fastsr.io.formats import fits_wcs
+
+    return fits_wcs.of(metadata[frame])
 
 
 def on_one_canvas(clips: Sequence[Clip]) -> list[Clip]:

@@ -64,20 +64,33 @@ def portable(tags: Image.Exif, orientation: int | None, *, location: bool) -> di
         del shot[Base.ImageDescription]
     if orientation in (5, 6, 7, 8) and all(code in details for code in _FOCAL_PLANE):
         details.update(zip(_FOCAL_PLANE, [details[code] for code in _FOCAL_PLANE[::-1]], strict=True))
-    # Pillow reads text as Latin-1 and writes it as ASCII, which would ruin a "©".
-    shot = {code: value.encode("latin-1") if isinstance(value, str) else value for code, value in shot.items()}
     for directory, values in ((IFD.Exif, details), (IFD.GPSInfo, place if location else {})):
         if sound := {code: value for code, value in values.items() if _encoded({directory: {code: value}})}:
             shot[directory] = sound
     shot = {code: value for code, value in shot.items() if _encoded({code: value})}
     withheld = GPS.GPSLatitude in place and not location
-    return {"exif": _encoded(shot) if shot else None, "left_behind": ("location",) * withheld}
+    lost = {"location": withheld, "XMP": Base.XMLPacket in tags, "IPTC": Base.IPTCNAA in tags}
+    return {"exif": _encoded(shot) if shot else None, "left_behind": tuple(filter(lost.get, lost))}
+
+
+class _Text(str):
+    """Text that is written as it was read. Pillow reads Latin-1 and writes ASCII, which would ruin a "©"."""
+
+    def encode(self, encoding: str = "", errors: str = "replace") -> bytes:
+        return super().encode("latin-1", errors)
+
+
+def _verbatim(value: Any) -> Any:
+    """Return a tag's value, or a directory, whose text keeps its bytes."""
+    if isinstance(value, dict):
+        return {code: _verbatim(each) for code, each in value.items()}
+    return _Text(value) if isinstance(value, str) else value
 
 
 def _encoded(values: dict[int, Any]) -> bytes | None:
     """Return None for values that are not of their tags' types, which cameras and editors do write."""
     tags = Image.Exif()
-    tags.update(values)
+    tags.update(_verbatim(values))
     with suppress(*_MISTYPED), warnings.catch_warnings(action="ignore", category=UserWarning):
         return tags.tobytes()
     return None
@@ -100,8 +113,7 @@ def updated(placement: Placement, shape: tuple[int, ...]) -> Image.Exif:
     """Return the tags of an output: the input's, with the output's size and the marker."""
     source, tags = _loaded(placement.metadata), Image.Exif()
     for code, value in source.items():
-        text = value.encode("latin-1") if isinstance(value, str) else value
-        tags[code] = dict(source.get_ifd(code)) if code in (IFD.Exif, IFD.GPSInfo) else text
+        tags[code] = _verbatim(source.get_ifd(code) if code in (IFD.Exif, IFD.GPSInfo) else value)
     if source:
         details = tags.setdefault(IFD.Exif, {})
         details[Base.ExifImageHeight], details[Base.ExifImageWidth] = shape[:2]

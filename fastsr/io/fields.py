@@ -1,7 +1,9 @@
 """Interlaced frames as twice as many frames, each of which has only every other row."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from fastsr.io.errors import FileError
 from fastsr.io.metadata import Array
 
 ORDERS = ("top", "bottom", "none")
+_NEARER = 0.9  # the ratio of differences below which two fields are clearly nearer in time than two others
 
 
 def split(clip: Clip, order: str | None) -> Clip:
@@ -29,6 +32,15 @@ def split(clip: Clip, order: str | None) -> Clip:
         masks=partial(_open_masks, woven),
         windowed=False,
     )
+
+
+def order_by_motion(frames: Iterable[Array]) -> str | None:
+    """Return which field comes first, if motion shows it: the later one is nearer to the next frame's other field."""
+    differences = np.zeros(2)  # of the bottom field from the next top one, and of the top from the next bottom one
+    for before, after in pairwise(frame.astype(np.float32) for frame in frames):
+        combed = np.abs(before[1:-1] - (after[:-2] + after[2:]) / 2)
+        differences += [combed[parity : len(combed) // 2 * 2 : 2].sum() for parity in (0, 1)]
+    return ORDERS[differences.argmin()] if differences.min() < _NEARER * differences.max() else None
 
 
 def _lacking(woven: Clip, index: int) -> Array:

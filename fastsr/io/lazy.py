@@ -56,6 +56,7 @@ class FrameSource:
         size = math.prod(self.clips[0].stored_shape) * np.dtype(self.clips[0].metadata.dtype).itemsize
         held = max(self._cache_bytes // size, 1)
         self._slots = lru_cache(_MOST_OPEN_FILES)(partial(_Slot, self.clips))
+        self._mask_slots = lru_cache(_MOST_OPEN_FILES)(partial(_Slot, self.clips, masks=True))
         self._decoded = lru_cache(held)(partial(_decode, self._slots))
         self._spool = Spool(self._folder, size * self._count) if self._count > held else None
         self._process = os.getpid()
@@ -83,7 +84,7 @@ class FrameSource:
     def masks(self, number: int, index: int, rows: slice, cols: slice, *, again: bool = False) -> Array:
         """Return what both the file's masks and its alpha leave of a window."""
         self._after_fork()
-        masks, opaque_from = self._slots(number, masks=True).read(index, rows, cols), self.clips[number].opaque_from
+        masks, opaque_from = self._mask_slots(number).read(index, rows, cols), self.clips[number].opaque_from
         if opaque_from is None:
             return masks
         return np.asarray(masks * (self.pixels(number, index, rows, cols, again=again)[..., -1] >= opaque_from))

@@ -1,12 +1,15 @@
 """Video as cameras make it: interlaced, mirrored, in HDR, at a variable rate and with sound."""
 
+import shutil
 from fractions import Fraction
 from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import imageio.v3 as iio
 import numpy as np
 import pytest
+from astropy.io import fits
 from PIL import Image
 from test_io_video import drifting
 
@@ -19,10 +22,23 @@ TIMES = [0, 1, 2, 3, 8, 13, 18, 19]  # in 25ths of a second
 CLICK = 0.4  # seconds
 
 
-def record(path, frames, times=None, *, layout="yuv420p", x264="", sound=None, matrix=None, prepare=None, **settings):
+def record(
+    path,
+    frames,
+    times=None,
+    *,
+    codec="libx264",
+    layout="yuv420p",
+    x264="",
+    sound=None,
+    matrix=None,
+    prepare=None,
+    **settings,
+):
     with av.open(path, "w") as container:
         container.metadata["location"] = "+48.1400+011.5800/"
-        stream = container.add_stream("libx264", 25, {"crf": "4", "preset": "veryfast", "x264-params": x264})
+        options = {"x264-params": x264} if codec == "libx264" else {"x265-params": "bframes=0:log-level=none"}
+        stream = container.add_stream(codec, 25, {"crf": "4", "preset": "veryfast"} | options)
         codec = stream.codec_context
         codec.height, codec.width, codec.pix_fmt, codec.time_base = *frames.shape[1:3], layout, Fraction(1, 25)
         for name, value in settings.items():
@@ -74,6 +90,37 @@ def test_fields_are_frames(order, name):
     assert np.abs(footage.frames - fields[2:6, ..., 0].astype(float)).mean() < 1.5
     np.testing.assert_array_equal(footage.masks[:, :, 0], (np.arange(48) + np.arange(4)[:, None]) % 2 == first)
     assert len(io.read(name, fields="none").frames) == 4
+
+
+@pytest.mark.parametrize("order", ["top", "bottom"])
+def test_motion_settles_flags_that_contradict_each_other(order):
+    fields, first = drifting(8), int(order == "bottom")
+    woven = fields[1::2].copy()
+    woven[:, first::2] = fields[::2, first::2]
+    record("a.mp4", woven, x264="tff=1")  # FFmpeg marks the frames as bottom first all the same
+    assert io.read("a.mp4").fields == order
+
+
+def test_fields_keep_the_masks_of_their_frames(colour):
+    rgba = np.dstack([colour[0], 255 * (colour[1, ..., 0] > 99).astype(np.uint8)])
+    Image.fromarray(rgba).save("a.png")
+    fits.HDUList([fits.PrimaryHDU(rgba[..., 0]), fits.ImageHDU(255 - rgba[..., 3], name="DQ")]).writeto("a.fits")
+    expected = (rgba[..., 3] > 0) & (np.arange(40)[:, None] % 2 == np.arange(2)[:, None, None])
+    for name in ("a.png", "a.fits"):
+        np.testing.assert_array_equal(io.read(name, fields="top").masks, expected)
+
+
+def test_colour_edges_stay_in_place_through_a_video():
+    frames = np.full((2, 32, 32, 3), 128, np.uint8)
+    frames[:, :, 12:20] = (200, 100, 100)
+    io.write_video("a.mp4", frames)
+    red = np.ptp(io.read("a.mp4").frames[0, 16].astype(float), axis=1)
+    assert np.average(np.arange(32), weights=red) == pytest.approx(15.5, abs=0.15)
+
+
+def test_deep_grey_from_a_camera_spans_its_type():
+    record("a.mp4", np.full((2, 16, 16, 3), 40_000, np.uint16), layout="gray10le", codec="libx265")
+    np.testing.assert_allclose(io.read("a.mp4").frames, 40_000, rtol=0.1)
 
 
 def test_fields_of_pictures_turn_with_them(grey):
@@ -147,6 +194,27 @@ def test_times_and_sound_stay_in_step(source, sound, output, select):
     assert end > 0.85 if select.stop is None else end < 0.75
 
 
+@pytest.mark.parametrize(
+    ("second", "sound", "output"),
+    [("2.mp4", "aac", "b.mp4"), ("2.mts", "aac", "b.mkv"), ("2.mkv", "pcm_s16le", "b.mp4"), ("2.mts", "mp2", "b.mkv")],
+)
+@pytest.mark.parametrize("select", [slice(None), slice(2, -1, 2)], ids=str)
+def test_several_files_follow_each_other_with_their_sound(second, sound, output, select):
+    record("1.mp4", drifting(8), TIMES, sound="aac")
+    record("silent.mp4", drifting(4))
+    record(second, drifting(8), TIMES, sound=sound)
+    assert copied(["1.mp4", "silent.mp4", second], output, select=select).dropped == ("location",)
+    (times, heard, _), start = played(second), 0.8 + 0.16
+    shown = np.r_[np.divide(TIMES, 25), 0.8 + np.arange(4) / 25, start + times - times[0]][select]
+    after = played(output)[0]
+    np.testing.assert_allclose(after - after[0], shown - shown[0], atol=0.002)
+    with av.open(output) as container:
+        loud = [frame for frame in container.decode(audio=0) if np.abs(frame.to_ndarray()).max() > 0]
+    peaks = np.array([(each.time + each.to_ndarray().argmax() / each.rate, each.to_ndarray().max()) for each in loud])
+    clicks = [max(peaks[side], key=lambda peak: peak[1])[0] for side in (peaks[:, 0] < 0.8, peaks[:, 0] > 0.8)]
+    np.testing.assert_allclose(clicks - after[0] + shown[0], [CLICK, start + heard - times[0]], atol=0.003)
+
+
 def test_fields_take_half_the_time():
     record("a.mp4", drifting(8), x264="tff=1", sound="aac")
     copied("a.mp4", "b.mp4")
@@ -208,6 +276,15 @@ def test_a_still_says_that_its_pixels_are_not_square():
     metadata = io.Metadata(pixel_aspect=Fraction(4, 3))
     assert io.write("a.png", drifting(1)[0], metadata=metadata, scale=3).dropped == ("pixel aspect",)
     assert io.write("b.png", drifting(1)[0], metadata=metadata, scale=(3, 4)).dropped == ()
+
+
+def test_frames_are_decoded_again_if_the_folder_is_full(grey, monkeypatch):
+    io.write_video("a.mkv", grey)
+    lazy, asked = io.read("a.mkv", lazy=True, cache_bytes=0, cache_folder=".").frames, []
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: asked.append(folder) or SimpleNamespace(free=0))
+    for _ in range(2):
+        np.testing.assert_array_equal(lazy[:, :9], grey[:, :9])
+    assert asked == [Path()] * 22
 
 
 def test_windows_of_a_long_video_are_decoded_once(grey, monkeypatch):

@@ -88,7 +88,7 @@ def test_a_picture_past_pillows_limit_is_read(monkeypatch):
     assert Image.MAX_IMAGE_PIXELS == 100
 
 
-@pytest.mark.parametrize("suffix", ["bmp", "ppm", "tga", "qoi", "jp2", "gif", "avif", "heic", "jfif"])
+@pytest.mark.parametrize("suffix", ["bmp", "ppm", "tga", "qoi", "jp2", "gif", "avif", "heic", "jfif", "pcx", "sgi"])
 @pytest.mark.parametrize("channels", [0, slice(None)])
 def test_other_formats_go_out_and_in(suffix, channels):
     image = SMOOTH[..., channels]
@@ -96,6 +96,17 @@ def test_other_formats_go_out_and_in(suffix, channels):
     footage = io.read(f"out.{suffix}")
     assert footage.metadata.pixel_size is None
     assert np.abs(footage.frames[0] - image.astype(float)).mean() <= (2 if suffix[-2:] in ("if", "ic") else 0)
+
+
+@pytest.mark.parametrize("suffix", ["ico", "pdf", "pbm", "psd"])
+def test_formats_that_would_change_the_image_are_not_written(suffix):
+    with pytest.raises(io.FileError, match="cannot write the extension"):
+        io.write(f"out.{suffix}", SMOOTH)
+
+
+def test_an_hdr_png_is_known_by_its_tags():
+    Path("pq.png").write_bytes(png(1, 1, 16, b"\0\x80\0", cICP=bytes([9, 16, 0, 1])))
+    assert io.read("pq.png").metadata.signal == io.Signal(9, 16, bits=16)
 
 
 @pytest.mark.parametrize("suffix", ["pcx", "sgi", "npz", "ptif"])
@@ -192,6 +203,17 @@ def test_the_exif_of_raw_files_that_are_no_tiff(maker):
     tags = Image.Exif()
     tags.load(exif.portable(exif.of_file(Path("shot")), 1, location=False)["exif"])
     assert (tags[Base.Model], float(tags.get_ifd(IFD.Exif)[Base.ExposureTime])) == ("Drawn 1", 0.02)
+
+
+@pytest.mark.parametrize("name", ["out.jpg", "out.tif"])
+def test_text_in_any_directory_keeps_its_bytes(name):
+    tags = Image.Exif()
+    tags[IFD.Exif] = {Base.LensModel: "Gr____e"}
+    Image.fromarray(SMOOTH).save("in.jpg", exif=tags)
+    Path("in.jpg").write_bytes(Path("in.jpg").read_bytes().replace(b"Gr____e", "Größe".encode()))
+    io.write(name, SMOOTH, metadata=io.read("in.jpg").metadata)
+    with Image.open(name) as saved:
+        assert saved.getexif().get_ifd(IFD.Exif)[Base.LensModel].encode("latin-1").decode() == "Größe"
 
 
 def test_a_description_of_the_layout_is_no_caption():

@@ -2,6 +2,7 @@ import struct
 from dataclasses import replace
 from io import BytesIO
 
+import imageio.v3 as iio
 import numpy as np
 import pytest
 import rawpy
@@ -124,6 +125,29 @@ def test_gain_maps_undo_shading(stage):
 def test_the_default_crop(kind, encode, assert_reads):
     mosaic = save_dng("shot.dng", more=[(50719, kind, 2, encode((3, 2))), (50720, kind, 2, encode((56, 40)))])
     assert assert_reads("shot.dng", mosaic[None, 2:42, 3:59]).bayer == "GRBG"
+
+
+@pytest.mark.parametrize(("top", "left"), [(4, 6), (3, 6), (3, 5)])
+def test_levels_maps_and_crop_count_from_the_active_area(top, left):
+    light, blacks, gains = np.random.default_rng(0).integers(0, 900, (48, 64)), (500, 520, 480, 510), (1, 2, 3, 4)
+    black, gain = (np.tile(np.reshape(each, (2, 2)), (24, 32)) for each in (blacks, gains))
+    tags = [
+        (50713, "H", 2, (2, 2)),
+        (50714, "H", 4, blacks),
+        (50829, "I", 4, (top, left, top + 48, left + 64)),
+        (50719, "H", 2, (4, 2)),
+        (50720, "H", 2, (56, 40)),
+        gain_maps(51009, *[(*divmod(site, 2), 2, np.full((2, 2), gains[site])) for site in range(4)]),
+    ]
+    save_dng("shot.dng", counts=np.pad(light + black, ((top, 8 - top), (left, 8 - left))), more=tags)
+    footage = io.read("shot.dng")
+    assert footage.bayer == "RGGB"
+    np.testing.assert_array_equal(footage.frames[0], 520 + (light * gain)[2:42, 4:60])
+
+
+def test_imageio_gives_no_counts():
+    save_dng("shot.dng")
+    assert iio.imread("shot.dng", plugin="rawpy").shape == (48, 64, 3)
 
 
 def developed(scene):

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import imageio.v3 as iio
 import numpy as np
 import pytest
 import tifffile
@@ -120,3 +121,10 @@ def test_a_window_decodes_only_its_tiles(grey):
     with pytest.raises(io.FileError, match=r"tiled\.tif"):
         lazy[2]
     np.testing.assert_array_equal(lazy[2, 16:40, 0:52], grey[2, 16:])
+    with pytest.raises(RuntimeError, match=r"(?i)deflate"):  # the least that imageio decodes is a page
+        iio.imread("tiled.tif", plugin="tifffile", index=0, page=2)
+
+
+def test_a_lone_volume_is_read_in_any_order(grey, assert_reads):
+    tifffile.imwrite("z.ome.tif", grey, metadata={"axes": "ZYX"}, compression="zlib")
+    assert assert_reads("z.ome.tif", grey[8:2:-2], select=slice(8, 2, -2)).names[0] == "z.ome.tif[8]"

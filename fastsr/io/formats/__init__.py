@@ -3,8 +3,11 @@
 import importlib
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from types import ModuleType
+
+import numpy as np
 
 from fastsr.io.errors import FileError
 
@@ -14,8 +17,9 @@ _PHOTO = ("EXIF", "colour profile")
 _NAMED = ("pixel size", "channel names")
 _RAW = ".cr2 .cr3 .crw .nef .nrw .arw .sr2 .srf .orf .rw2 .rwl .raf .pef .srw .3fr .fff .iiq .erf .kdc .mef .mos .mrw"
 _VIDEO = ".avi .ser .webm .mpg .mpeg .vob .mts .m2ts .ts .wmv .asf .3gp .flv .ogv .mxf .dv .y4m .h264 .hevc"
-# These are for video, which they would open by content, or for documents.
-_BARRED_PLUGINS = ("pyav", "FFMPEG", "SWF")
+# These are for video, which they would open by content, or for documents. Pillow tells itself what it can open.
+_BARRED_PLUGINS = ("pyav", "FFMPEG", "SWF", "pillow")
+_NOT_RGB = (".pbm", ".pfm")  # Pillow would write a PPM under these names
 _DOCUMENTS = (".eps", ".ps", ".pdf", ".wmf", ".emf")
 
 
@@ -93,10 +97,26 @@ def known_format(path: Path) -> Format | None:
     return Format(suffix[1:].upper(), suffix, {"pillow": "pictures", "tifffile": "tiff"}.get(plugin, "plugins"))
 
 
+@cache
+def _written_by_pillow(suffix: str) -> Format | None:
+    """Return any other format from which imageio gets back what it wrote. An icon, for one, would be resized."""
+    import imageio.v3 as iio
+
+    trial = np.random.default_rng(0).integers(256, size=(3, 301, 3), dtype=np.uint8)
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        encoded = iio.imwrite("<bytes>", trial, plugin="pillow", extension=suffix, is_batch=False)
+        if np.array_equal(iio.imread(encoded, plugin="pillow"), trial):
+            return _picture(suffix[1:].upper(), suffix, 65_535)
+    return None
+
+
 def format_of(path: Path, *, writing: bool = False) -> Format:
     """Return the format that a path's extension names."""
     usable = {suffix: entry for suffix, entry in BY_SUFFIX.items() if not writing or (entry.writer and suffix != ".fz")}
-    if not (entry := usable.get(path.suffix.lower()) if writing else known_format(path)):
+    suffix, entry = path.suffix.lower(), known_format(path)
+    if writing and suffix not in usable:
+        entry = _written_by_pillow(suffix) if entry and entry.reader == "pictures" and suffix not in _NOT_RGB else None
+    if not entry:
         verb = "write" if writing else "read"
         raise FileError(f"{path}: cannot {verb} the extension {path.suffix!r}; use one of {' '.join(usable)}")
     return entry

@@ -12,7 +12,7 @@ from fastsr.core.files import checked_file
 from fastsr.io import exif
 from fastsr.io.colour import RawColour, xyz_from_rgb
 from fastsr.io.errors import FileError
-from fastsr.io.metadata import MARKER, Array, Metadata
+from fastsr.io.metadata import MARKER, Array, Metadata, Window
 from fastsr.io.output import Output
 
 _GAIN_MAP = 9
@@ -35,7 +35,9 @@ class Directions:
     colour_gain_maps: tuple[bytes, ...] = ()
     """Those whose planes are red, green and blue."""
     other_opcodes: bool = False
-    crop: tuple[slice, slice] = (slice(None), slice(None))
+    active: Window | None = None
+    """The part of the sensor in which the gain maps and the crop count. LibRaw moves an odd corner of it."""
+    crop: Window = (slice(None), slice(None))
     calibration: tuple[tuple[Any, ...], ...] = ()
 
 
@@ -46,7 +48,9 @@ def directions(path: Path) -> Directions:
     with tifffile.TiffFile(path) as file:
         first: Any = file.pages.first
         pages = [page for page in (first, *(first.pages or ())) if not page.subfiletype] or [first]
-        tags, crop = pages[0].tags, Directions.crop
+        tags, active, crop = pages[0].tags, None, Directions.crop
+        if len(edges := np.ravel(tags.valueof("ActiveArea", ()))) == 4 and edges.dtype.kind in "ui":
+            active = slice(*edges[::2]), slice(*edges[1::2])
         if "DefaultCropSize" in tags:
             (left, top), (width, height) = (
                 _pair(tags.valueof(f"DefaultCrop{part}", (0, 0))) for part in ("Origin", "Size")
@@ -59,15 +63,14 @@ def directions(path: Path) -> Directions:
             for tag in first.tags
             if tag.code in _CALIBRATION
         )
-        return Directions(mosaic, colour, len(mosaic + colour) < sum(map(len, lists)), crop, calibration)
+        return Directions(mosaic, colour, len(mosaic + colour) < sum(map(len, lists)), active, crop, calibration)
 
 
 def _pair(value: Any) -> list[int]:
     """Return two whole numbers that are stored as such or as fractions."""
-    numbers = np.resize(
-        np.fromiter(np.ravel(value) if np.ndim(value) else (), float), (2, 2) if np.size(value) == 4 else (2, 1)
-    )
-    return [round(row[0] / (row[1:].prod() or 1)) for row in numbers]
+    numbers = np.resize(np.fromiter(np.ravel(value) if np.ndim(value) else (), float), 4)
+    pair = numbers[::2] / numbers[1::2].clip(1) if np.size(value) == 4 else numbers[:2]
+    return [round(number) for number in pair]
 
 
 def _opcodes(path: Path, content: bytes) -> list[tuple[int, bytes]]:

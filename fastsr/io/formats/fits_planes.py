@@ -1,7 +1,8 @@
 """The planes beside a FITS image: its flags become masks, and its errors weights."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ POWERS = {"ERR": 2, "ERROR": 2, "SIGMA": 2, "RMS": 2, "UNCERT": 2, "VAR": 1, "VA
 _UNCERTAINTIES = {"VarianceUncertainty": 1, "InverseVariance": -1}  # the UTYPE of astropy's CCDData
 _HEAVIEST = 4.0  # usual weights
 _SAMPLED = 1 << 20  # pixels of a frame from which its noise is modelled
+_MOST_MODELS = 4096  # frames whose noise model is kept
 _BRIGHTEST = 25  # of those, that tell how the variance grows with the light
 
 
@@ -40,7 +42,7 @@ def power_of(errors: Any) -> int:
     return _UNCERTAINTIES.get(errors.header.get("UTYPE"), POWERS[errors.name])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Weights:
     """Opens the weights of a file's frames.
 
@@ -56,7 +58,6 @@ class Weights:
     errors: Opener | None
     power: int
     blank: int | None
-    _models: dict[int, tuple[float, float, float] | None] = field(default_factory=dict)
 
     def __call__(self) -> Reader:
         """Open the file."""
@@ -75,25 +76,29 @@ class Weights:
         return read
 
     def _relative(self, values: Reader, errors: Reader, index: int, rows: slice, cols: slice) -> Array:
-        if index not in self._models:
-            band = self._band()
-            self._models[index] = _noise_model(values(index, band, WHOLE), self._variances(errors(index, band, WHOLE)))
-        variances = self._variances(errors(index, rows, cols))
-        if (model := self._models[index]) is None:  # a plane that was never filled in
+        variances = _variances(errors(index, rows, cols), self.power)
+        if (model := _model_of(self, index)) is None:  # a plane that was never filled in
             return np.ones(variances.shape, np.float32)
         sky, floor, slope = model
         with np.errstate(all="ignore"):
             usual = np.maximum(floor + slope * (values(index, rows, cols) - sky), floor / 4)
             return np.asarray(np.nan_to_num(np.minimum(usual / variances, _HEAVIEST)), np.float32)
 
-    def _band(self) -> slice:
-        rows = min(max(_SAMPLED // int(np.prod(self.shape[1:])), 1), self.shape[0])
-        return slice((self.shape[0] - rows) // 2, (self.shape[0] + rows) // 2)
 
-    def _variances(self, plane: Array) -> Array:
-        """Return the variances, which are infinite where a plane has no positive number."""
-        with np.errstate(all="ignore"):
-            return np.where(plane > 0, plane.astype(float) ** self.power, np.inf)
+def _variances(plane: Array, power: int) -> Array:
+    """Return the variances, which are infinite where a plane has no positive number."""
+    with np.errstate(all="ignore"):
+        return np.where(plane > 0, plane.astype(float) ** power, np.inf)
+
+
+@lru_cache(_MOST_MODELS)  # it outlasts the readers, of which only a few stay open
+def _model_of(weights: Weights, index: int) -> tuple[float, float, float] | None:
+    """Return the noise model of a band across the middle of a frame."""
+    assert weights.errors
+    height, *rest = weights.shape
+    rows = min(max(_SAMPLED // int(np.prod(rest)), 1), height)
+    window = index, slice((height - rows) // 2, (height + rows) // 2), WHOLE
+    return _noise_model(weights.values()(*window), _variances(weights.errors()(*window), weights.power))
 
 
 def _noise_model(values: Array, variances: Array) -> tuple[float, float, float] | None:

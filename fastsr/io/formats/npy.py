@@ -41,7 +41,7 @@ def describe(path: Path, request: Request) -> Clip:
     if trailer.endswith(_VOLUME + _TRAILER):
         letters = "ZYX" if array.ndim == 3 else "ZCYX"
     axes = Axes.resolve(path, array.shape, request.axes or letters)
-    order = "F" if np.isfortran(array) else "C"
+    order: Literal["C", "F"] = "F" if np.isfortran(array) else "C"
     mapped = partial(Mapped, path, array.dtype, array.offset, array.shape, order)
     return axes.clip(path, Metadata(array.dtype), mapped, marked=marked)
 

@@ -25,6 +25,7 @@ from fastsr.io.output import Output
 
 Decoder = Callable[[Path], Iterator[Array]]
 
+_IPTC = 0x0404  # among Photoshop's resources in a JPEG
 _PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
 # Pillow goes by content, not by name. It would hand the first to an outside program, and the rest have own readers.
 _NO_PICTURES = ("EPS", "WMF", "TIFF", "FITS", "HDF5", "MPEG")
@@ -86,10 +87,12 @@ def describe(path: Path, request: Request) -> Clip:
         dtype, decode = _deep_decoder(path, image, signal) or _plain_decoder(file, grey=grey, alpha=alpha)
         turn = image.info.get("original_orientation") or tags.get(ExifTags.Base.Orientation)  # HEIC comes upright
         carried = exif.portable(tags, turn, location=request.location)
-        if image.format == "MPO" or image.info.get("aux") or image.info.get("depth_images"):
-            carried["left_behind"] += ("depth and HDR gain maps",)
-        if image.info.get("xmp"):
-            carried["left_behind"] += ("XMP",)
+        lost = {
+            "depth and HDR gain maps": image.format == "MPO" or image.info.get("aux") or image.info.get("depth_images"),
+            "XMP": image.info.get("xmp"),
+            "IPTC": _IPTC in image.info.get("photoshop", ()),
+        }
+        carried["left_behind"] = tuple(dict.fromkeys([*carried["left_behind"], *filter(lost.get, lost)]))
         return Clip(
             path,
             count,
@@ -125,6 +128,8 @@ def _signal(path: Path, image: Any) -> Signal | None:
     if image.format == "AVIF":
         codes, depth = _after(path, b"colrnclx", 0, 4), _after(path, b"av1C", 2, 1)[0]
         return Signal(codes[1] or 2, codes[3] or 2, bits=12 if depth & 0x20 else 10 if depth & 0x40 else 8)
+    if image.format == "PNG" and any(codes := _after(path, b"\0\0\0\4cICP", 0, 2)):
+        return Signal(codes[0], codes[1], bits=16 if ";16" in image.tile[0].args else 8)
     return None
 
 

@@ -40,12 +40,18 @@ class _Sensor:
         return read
 
     def counts(self, raw: Any, directions: dng.Directions) -> Array:
-        stored = np.atleast_3d(raw.raw_image_visible)[..., : min(raw.num_colors, 3)]
+        stored = np.atleast_3d(raw.raw_image[directions.active] if directions.active else raw.raw_image_visible)[
+            ..., : min(raw.num_colors, 3)
+        ]
         blacks, white = _levels(raw)
         if np.any(blacks != self.black) or directions.gain_maps or directions.colour_gain_maps:
             light, mosaic = stored.astype(np.float32), stored.shape[2] < raw.num_colors
-            colours = raw.raw_colors_visible if mosaic else None
-            light -= blacks[: stored.shape[2]] if colours is None else blacks[colours][..., None]
+            colours = _site_colours(raw, directions) if mosaic else None
+            if mosaic:  # LibRaw lists the levels as if their pattern began at its own corner
+                for (row, col), colour in np.ndenumerate(raw.raw_colors_visible[:2, :2]):
+                    light[row::2, col::2] -= blacks[colour]
+            else:
+                light -= blacks[: stored.shape[2]]
             for body in directions.gain_maps:
                 dng.apply_gain_map(light, body)
             for body in directions.colour_gain_maps:
@@ -54,6 +60,10 @@ class _Sensor:
             stored = np.rint(np.nan_to_num(light + self.black).clip(0, self.white)).astype(stored.dtype)
         counts = np.minimum(stored[directions.crop], int(self.white))  # a copy: closing the file frees its memory
         return np.asarray(counts[..., 0] if counts.shape[2] == 1 else counts)
+
+
+def _site_colours(raw: Any, directions: dng.Directions) -> Array:
+    return np.asarray(raw.raw_colors[directions.active] if directions.active else raw.raw_colors_visible)
 
 
 def _levels(raw: Any) -> tuple[Array, float]:
@@ -76,7 +86,7 @@ def describe(path: Path, request: Request) -> Clip:
         if counts.ndim == 3:
             colour = _colour(raw, sensor, directions, counts[::2, ::2])
         elif raw.num_colors > 1:
-            bayer = _pattern(path, raw, upright(raw.raw_colors_visible[directions.crop], orientation))
+            bayer = _pattern(path, raw, upright(_site_colours(raw, directions)[directions.crop], orientation))
             turned = upright(counts, orientation)
             height, width = (length // 2 * 2 for length in turned.shape)
             sites = [divmod(bayer.index(letter), 2) for letter in "RGB"]

@@ -60,7 +60,7 @@ def describe(path: Path, request: Request) -> Clip:
         )
         clip = _with_alpha(clip, page) if (table := _lookup_table(file, page)) is None else _looked_up(clip, table)
         metadata = _of_channels(clip.metadata, series, axes, clip.stored_shape)
-        if "ExifTag" in page.tags:
+        if "ExifTag" in page.tags or "GPSTag" in page.tags:
             carried = exif.portable(exif.of_file(path), clip.orientation, location=request.location)
             metadata = replace(metadata, **carried)
         return replace(clip, metadata=metadata)

@@ -2,10 +2,11 @@
 
 import bisect
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from av.video.reformatter import Interpolation, VideoReformatter
 from fastsr.io.clip import Clip, Request
 from fastsr.io.colour import Signal
 from fastsr.io.errors import FileError
+from fastsr.io.fields import order_by_motion
 from fastsr.io.formats import ser
 from fastsr.io.metadata import MARKER, Array, Metadata
 from fastsr.io.recording import Excerpt, Recording
@@ -37,6 +39,8 @@ _ORIENTATIONS = {
     (0, -1, 1, 0): 8,
 }
 _FIELD_ORDERS = {2: "top", 3: "bottom", 4: "top", 5: "bottom"}  # FFmpeg's TT, BB, TB and BT, as it writes them
+_UNKNOWN_MATRICES = {8: "YCgCo", 10: "BT.2020 of constant luminance", 14: "ICtCp"}  # to the converter
+_TELLING_FRAMES = 12  # whose motion settles the order of fields, if a file contradicts itself
 _HDR_DATA = ("MASTERING_DISPLAY_METADATA", "DYNAMIC_HDR_PLUS", "DOVI_METADATA")
 # FFmpeg goes by content, not by name, and some of its formats are playlists that open other files.
 _CONTAINERS = "asf,avi,dv,flv,h264,hevc,m4v,matroska,mov,mpeg,mpegts,mpegvideo,mxf,ogg,yuv4mpegpipe"
@@ -90,16 +94,20 @@ def describe(path: Path, request: Request) -> Clip:
         if not times:
             raise FileError(f"{path}: holds no frame that can be decoded")
         wanted = range(len(times))[request.select] if request.alone else ()
-        first = _Decoder(path, timeline).frame(wanted[0] if wanted else 0)
+        decoder, start = _Decoder(path, timeline), wanted[0] if wanted else 0
+        first = decoder.frame(start)
         name, bits = first.format.name, max(component.bits for component in first.format.components)
-        target = name if name.startswith(("gray", "bayer")) else "rgb48le" if bits > 8 else "rgb24"
+        codes = first.color_primaries, first.color_trc, _matrix(first)
+        if codes[2] in _UNKNOWN_MATRICES:
+            raise FileError(f"{path}: its colours are {_UNKNOWN_MATRICES[codes[2]]}; convert it to RGB or plain YUV")
+        # Lossless RGB and grey without tags may be measurements, which need not span their type.
+        lossy = stream.codec_context.codec.lossy and bits > 8
+        for_display = name.startswith(("yuv", "nv", "p0")) or codes[:2] != (UNSPECIFIED,) * 2 or lossy
+        target = _target(name, bits, for_display=for_display)
         pixels = _pixels(first, target, VideoReformatter())
         # The first is right for a variable rate, but raw DV gives its clock for it.
         rates = filter(None, map(_fraction, (stream.average_rate, stream.guessed_rate)))
         rate, aspect = next((each for each in rates if each != _DV_CLOCK), None), _fraction(stream.sample_aspect_ratio)
-        codes = first.color_primaries, first.color_trc, _matrix(first)
-        # Lossless RGB and grey without tags may be measurements, which need not span their type.
-        for_display = name.startswith(("yuv", "nv", "p0")) or codes[:2] != (UNSPECIFIED,) * 2
         signal = Signal(*codes, bits) if for_display else None
         recording = _recording(path, container, first, times, rate or DEFAULT_RATE, location=request.location)
         return Clip(
@@ -112,8 +120,15 @@ def describe(path: Path, request: Request) -> Clip:
             bayer=name[6:10].upper() if name.startswith("bayer") else None,
             may_be_grey=True,
             marked=MARKER in (container.metadata.get("comment"), container.metadata.get("COMMENT")),
-            fields=_first_field(stream, first),
+            fields=_first_field(stream, first, map(decoder.frame, range(start, len(times))[:_TELLING_FRAMES])),
         )
+
+
+def _target(layout: str, bits: int, *, for_display: bool) -> str:
+    """Return the layout in which to give frames that are stored in another."""
+    if layout.startswith(("gray", "bayer")):
+        return "gray16le" if for_display and layout.startswith("gray1") else layout
+    return "rgb48le" if bits > 8 else "rgb24"
 
 
 def _fraction(ratio: Any) -> Fraction | None:
@@ -127,11 +142,18 @@ def _orientation(frame: Any) -> int:
     return _ORIENTATIONS.get(tuple(np.sign(turn) * (abs(turn) > abs(turn).max() / 2)), 1)
 
 
-def _first_field(stream: Any, frame: Any) -> str | None:
-    """Return which field comes first, by the stream or else by a frame's flag, which PyAV shows only to filters."""
-    if (stated := _FIELD_ORDERS.get(stream.codec_context.field_order)) or not frame.interlaced_frame:
-        return stated
-    graph = av.filter.Graph()
+def _first_field(stream: Any, frame: Any, following: Iterable[Any]) -> str | None:
+    """Return which field comes first, by the stream and a frame. FFmpeg's H.264 may say one in each."""
+    stated = _FIELD_ORDERS.get(stream.codec_context.field_order)
+    flagged = _flagged_field(frame) if frame.interlaced_frame else stated
+    if stated in (None, flagged):
+        return flagged
+    alike = takewhile(lambda each: (each.width, each.height) == (frame.width, frame.height), following)
+    return order_by_motion(_pixels(each, "gray", VideoReformatter()) for each in alike) or stated
+
+
+def _flagged_field(frame: Any) -> str:
+    graph = av.filter.Graph()  # PyAV shows the flag only to filters
     source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
     graph.link_nodes(source, graph.add("select", "eq(interlace_type,TOPFIRST)"), graph.add("buffersink")).configure()
     graph.push(frame)
@@ -159,6 +181,7 @@ def _recording(path: Path, container: Any, frame: Any, times: Any, rate: Fractio
         "location": place and not location,
         "sound in a codec that FFmpeg lacks": len(sound) < len(container.streams.audio),
         "subtitles": container.streams.subtitles,
+        "timecode and data tracks": container.streams.data,
         "chapters": container.chapters(),
         "further video tracks": len(container.streams.video) > 1,
         "HDR mastering data": any(frame.side_data.get(kind) is not None for kind in _HDR_DATA),

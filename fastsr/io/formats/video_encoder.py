@@ -97,6 +97,7 @@ def _set_display_aspect(path: Path, aspect: Fraction) -> None:
 def _add_stream(container: Any, image: Output, rate: Fraction, *, lossless: bool) -> Any:
     placement, size = image.placement, image.dtype.itemsize
     name, options = ("ffv1", {}) if lossless else _LOSSY[size]
+    options = options | {"chroma_sample_location": "center"}  # where the converter puts it; H.264 presumes the left
     stream = container.add_stream(name, rate=rate, options=options)
     codec, signal = stream.codec_context, placement.metadata.signal or Signal()
     codec.height, codec.width = image.shape[:2]
