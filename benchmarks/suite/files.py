@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import tifffile
 
 import fastsr
 from fastsr import io
@@ -69,6 +70,24 @@ class Interlaced(_InFolder):
     def time_fields(self, side: int) -> None:
         footage = io.read(self.folder, fields="top")
         fastsr.super_resolve(footage.frames, 2, masks=footage.masks)
+
+
+class CompressedTiff(_InFolder):
+    params = (["rows", "strips", "tiles"], [128, 2048])
+    param_names = ("layout", "side")
+
+    def setup(self, layout: str, side: int) -> None:
+        super().setup()
+        frames = np.random.default_rng(0).integers(1000, 1040, (5, side, side), np.uint16)
+        options = {"rows": {"rowsperstrip": 1}, "strips": {}, "tiles": {"tile": (64, 64)}}[layout]
+        tifffile.imwrite(self.folder / "in.tif", frames, compression="lzw", **options)
+        self.time_window(layout, side)
+
+    def time_whole(self, layout: str, side: int) -> None:
+        io.read(self.folder)
+
+    def time_window(self, layout: str, side: int) -> None:
+        io.read(self.folder, lazy=True).frames[:, : side // 4, : side // 4]
 
 
 class LongVideo(_InFolder):

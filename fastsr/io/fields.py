@@ -12,7 +12,7 @@ from fastsr.io.errors import FileError
 from fastsr.io.metadata import Array
 
 ORDERS = ("top", "bottom", "none")
-_NEARER = 0.9  # the ratio of differences below which two fields are clearly nearer in time than two others
+_SURE = 3  # standard errors by which the frames must agree on an order
 
 
 def split(clip: Clip, order: str | None) -> Clip:
@@ -36,11 +36,14 @@ def split(clip: Clip, order: str | None) -> Clip:
 
 def order_by_motion(frames: Iterable[Array]) -> str | None:
     """Return which field comes first, if motion shows it: the later one is nearer to the next frame's other field."""
-    differences = np.zeros(2)  # of the bottom field from the next top one, and of the top from the next bottom one
+    leads = []  # for the top field
     for before, after in pairwise(frame.astype(np.float32) for frame in frames):
-        combed = np.abs(before[1:-1] - (after[:-2] + after[2:]) / 2)
-        differences += [combed[parity : len(combed) // 2 * 2 : 2].sum() for parity in (0, 1)]
-    return ORDERS[differences.argmin()] if differences.min() < _NEARER * differences.max() else None
+        combed = np.square(before[1:-1] - (after[:-2] + after[2:]) / 2)
+        bottom_to_top, top_to_bottom = (combed[parity : len(combed) // 2 * 2 : 2].sum() for parity in (0, 1))
+        leads.append(top_to_bottom - bottom_to_top)
+    if len(leads) < 2 or abs(np.mean(leads)) <= _SURE * np.std(leads, ddof=1) / len(leads) ** 0.5:
+        return None
+    return "top" if np.mean(leads) > 0 else "bottom"
 
 
 def _lacking(woven: Clip, index: int) -> Array:

@@ -31,6 +31,7 @@ def record(
     layout="yuv420p",
     x264="",
     sound=None,
+    rate=16_000,
     matrix=None,
     prepare=None,
     **settings,
@@ -45,7 +46,7 @@ def record(
             setattr(codec, name, value)
         if prepare:
             prepare(stream)
-        track = sound and container.add_stream(sound, 16_000, layout="mono")
+        track = sound and container.add_stream(sound, rate, layout="mono")
         for pixels, time in zip(frames, times or range(len(frames)), strict=True):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24" if pixels.itemsize == 1 else "rgb48le")
             frame = frame.reformat(format=layout, dst_colorspace=matrix, dst_color_range="MPEG")
@@ -53,11 +54,11 @@ def record(
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
         if track:
-            seconds = np.arange(16_000, dtype=np.float32) / 16_000
+            seconds = np.arange(rate, dtype=np.float32) / rate
             click = np.cos(3000 * (seconds - CLICK)) * np.exp(-(((seconds - CLICK) / 0.003) ** 2))
-            for start in range(0, 16_000, 400):
+            for start in range(0, rate, 400):
                 samples = av.AudioFrame.from_ndarray(click[None, start : start + 400], "fltp", "mono")
-                samples.sample_rate, samples.pts = 16_000, start
+                samples.sample_rate, samples.pts = rate, start
                 container.mux(track.encode(samples))
             container.mux(track.encode())
 
@@ -213,6 +214,13 @@ def test_several_files_follow_each_other_with_their_sound(second, sound, output,
     peaks = np.array([(each.time + each.to_ndarray().argmax() / each.rate, each.to_ndarray().max()) for each in loud])
     clicks = [max(peaks[side], key=lambda peak: peak[1])[0] for side in (peaks[:, 0] < 0.8, peaks[:, 0] > 0.8)]
     np.testing.assert_allclose(clicks - after[0] + shown[0], [CLICK, start + heard - times[0]], atol=0.003)
+
+
+def test_sound_that_needs_no_resampling_keeps_its_times():
+    for name in ("1.mp4", "2.mkv"):
+        record(name, drifting(20), sound="aac" if name == "1.mp4" else "ac3", rate=48_000)
+    copied(["1.mp4", "2.mkv"], "b.mp4")
+    assert played("b.mp4")[2] == pytest.approx(1.8, abs=0.06)
 
 
 def test_fields_take_half_the_time():

@@ -20,7 +20,8 @@ class _Track:
 
     def __init__(self, output: Any, like: Any, *, alike: bool, lossless: bool) -> None:
         """Add a track `like` one of the first file. `alike` tells that all files have the same codecs."""
-        codec, self._output, self.latest = like.codec_context, output, -math.inf
+        codec, self._output = like.codec_context, output
+        self.latest = self._encoded = -math.inf  # the times of the last packet in, and of the last that was encoded
         name, self._resamplers = codec.codec.canonical_name, dict[Any, Any]()
         self.copies = alike and (name in _PLAYED_IN_MP4 or (lossless and name in output.supported_codecs))
         if self.copies:
@@ -44,11 +45,20 @@ class _Track:
                 if kind not in self._resamplers:  # each takes only frames like its first
                     self._resamplers = {kind: av.AudioResampler(codec.format, codec.layout, codec.rate)}
                 for resampled in self._resamplers[kind].resample(frame):
-                    self._output.mux(self._stream.encode(resampled))
+                    time = resampled.time
+                    resampled.time_base = Fraction(1, codec.rate)  # the encoder keeps to that of its first frame
+                    resampled.pts = None if time is None else round(time * codec.rate)
+                    self._encode(resampled)
 
     def finish(self) -> None:
         if not self.copies:
-            self._output.mux(self._stream.encode())
+            self._encode(None)
+
+    def _encode(self, frame: Any) -> None:
+        for packet in self._stream.encode(frame):
+            if packet.pts > self._encoded:  # where two files meet, their sound may overlap
+                self._encoded = packet.pts
+                self._output.mux(packet)
 
 
 class Sound:

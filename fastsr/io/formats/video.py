@@ -40,7 +40,7 @@ _ORIENTATIONS = {
 }
 _FIELD_ORDERS = {2: "top", 3: "bottom", 4: "top", 5: "bottom"}  # FFmpeg's TT, BB, TB and BT, as it writes them
 _UNKNOWN_MATRICES = {8: "YCgCo", 10: "BT.2020 of constant luminance", 14: "ICtCp"}  # to the converter
-_TELLING_FRAMES = 12  # whose motion settles the order of fields, if a file contradicts itself
+_TELLING_FRAMES = 50  # whose motion settles the order of fields, if a file contradicts itself
 _HDR_DATA = ("MASTERING_DISPLAY_METADATA", "DYNAMIC_HDR_PLUS", "DOVI_METADATA")
 # FFmpeg goes by content, not by name, and some of its formats are playlists that open other files.
 _CONTAINERS = "asf,avi,dv,flv,h264,hevc,m4v,matroska,mov,mpeg,mpegts,mpegvideo,mxf,ogg,yuv4mpegpipe"
