@@ -7,8 +7,12 @@ from scipy import ndimage
 
 import fastsr
 from fastsr import Flaws, cli
+from fastsr.api import DEFAULTS
+from fastsr.estimation.measurement import measure
 from fastsr.model.sharpening import Sharpening
+from fastsr.preparation import prepare
 from fastsr.psf import Defocused, Gaussian, Sharpened
+from fastsr.registration.alignment import align
 
 SCENE = fastsr.scenes.dead_leaves((176, 176), rng=11)
 
@@ -103,10 +107,10 @@ def test_brackets_merge_into_their_full_range():
     assert np.median(result.image[bright] / burst.truth[bright]) == pytest.approx(1, abs=0.03)
 
 
-def test_gamma_solves_in_linear_light_and_encodes_again():
+def test_a_given_gamma_keeps_bright_things_from_bleeding():
     burst = shoot(scene=fastsr.scenes.chart((176, 176)), noise=0.05, photons=20_000, gamma=2.2)
     frames, last = burst.frames.round().astype(np.uint8), []
-    plain = fastsr.super_resolve(frames, 2, psf=0.35)
+    plain = fastsr.super_resolve(frames, 2, psf=0.35, gamma=1)
     linear = fastsr.super_resolve(frames, 2, psf=0.35, gamma=2.2, uncertainty=True, callback=last.append)
     assert gain(linear.image.clip(0, 255), burst) > gain(plain.image.clip(0, 255), burst) + 0.5
     assert np.median(last[-1].image) == pytest.approx(np.median(burst.truth), abs=3)
@@ -155,7 +159,11 @@ def test_no_camera_ends_plainly_below_interpolation(camera):
         {"pattern": "yes"},
         {"oversampling": 3},
         {"gamma": 0.45},
-        {"gamma": 2.2, "dark": np.zeros((64, 80))},
+        {"gamma": "srgb"},
+        {"enlargement": 0.5},
+        {"enlargement": 30},
+        {"enlargement": 2, "roi": (0, 0, 20, 20)},
+        {"enlargement": 2, "extent": "union"},
         {"oversampling": 2, "psf": np.ones((3, 3))},
     ],
 )
@@ -187,3 +195,17 @@ def test_the_command_passes_the_camera_on(sharpened, tmp_path):
     assert cli.main([str(source), "-o", str(output), *options.split()]) == 0
     keywords = {"psf": Sharpened(Gaussian(0.35), 1.2), "gamma": 1.5, "pattern": False, "oversampling": 2}
     assert np.load(output) == pytest.approx(fastsr.super_resolve(sharpened.frames, 2, **keywords).image, abs=1e-3)
+
+
+def test_a_frame_that_was_matched_at_a_wrong_place_is_left_out():
+    burst, request, _ = prepare(shoot(noise=30).frames, 2, DEFAULTS)
+    alignment = align(burst, request)
+    alignment.motion.matrices[4, :2, 2] += 17
+    camera = measure(burst, alignment, request).camera
+    assert list(camera.motion.failures) == [4]
+    assert 4 not in camera.frames
+
+
+def test_noise_does_not_pass_for_a_change_of_lighting():
+    lighting = fastsr.super_resolve(shoot(count=20, noise=25).frames, 2).lighting
+    assert np.ptp(lighting.gains) < 0.002
