@@ -163,6 +163,7 @@ class Output:
             "pixel aspect": given.pixel_aspect and abs(self.placement.aspect - 1) > _SQUARE and not video,
             "HDR tags": signal and signal.hdr and not (video or converter.developed),
             "bits past 10": entry.name == "MP4" and self.dtype.itemsize > 1 and (not signal or signal.bits > 10),
+            "the video's place": given.recording and "location" in dict(given.recording.tags) and not video,
             "colours past 256": entry.name == "GIF" and self.shape[2:],
         }
         dropped = [name for name, there in present.items() if there and name not in entry.keeps]

@@ -126,10 +126,8 @@ def write_video(
         frames that were read, which the images take in turn. Without times or a frame rate there are 25 a second.
     scale : float or tuple of float, optional
         As for `write`. If rows and columns differ in it, the pixels' aspect makes up for that.
-    dtype : dtype, optional
-        The type to store; by default the input's.
-    overwrite : bool, optional
-        Whether an existing file, other than an input, may be replaced.
+    dtype, overwrite
+        As for `write`.
 
     Returns
     -------

@@ -240,6 +240,8 @@ def test_what_a_video_cannot_keep_is_listed():
     assert b"+48.14" not in Path("b.mp4").read_bytes()
     assert copied("1.mp4", "b.mkv", keep_location=True).dropped == ()
     assert b"+48.14" in Path("b.mkv").read_bytes()
+    metadata = io.read("1.mp4", keep_location=True).metadata
+    assert io.write("b.jpg", drifting(1)[0], metadata=metadata).dropped == ("the video's place",)
     assert io.write_video("deep.mp4", drifting(2).astype(np.uint16) * 257).dropped == ("bits past 10",)
 
 

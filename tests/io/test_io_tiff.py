@@ -53,6 +53,11 @@ def test_channels_that_were_given_colours_are_one_frame(chosen, colour, assert_r
     assert_reads("cell.tif", colour[:1])
 
 
+def test_compressed_pages_take_any_axes(grey, assert_reads):
+    tifffile.imwrite("stack.tif", grey.transpose(1, 2, 0), compression="zlib", metadata={"axes": "ABT"})
+    assert_reads("stack.tif", grey, axes="YXT")
+
+
 def test_appended_pages(grey, assert_reads):
     for frame in grey:
         tifffile.imwrite("stack.tif", frame, append=True)

@@ -5,7 +5,7 @@ import math
 import re
 import weakref
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -78,24 +78,29 @@ def _stacks(file: tifffile.TiffFile) -> dict[str, Any]:
 
 
 class _Compressed:
-    """A series that cannot be mapped. Through Zarr, tifffile decodes only the tiles or strips that are asked for."""
+    """A series that cannot be mapped, indexed by an integer or a slice for each axis."""
 
     def __init__(self, path: Path, name: str) -> None:
-        import zarr
-
         file = tifffile.TiffFile(path)
         weakref.finalize(self, file.close)
-        series = _stacks(file)[name]
-        self._segments, self._pages = (
-            zarr.open_array(series.aszarr(level=0, chunkmode=mode), mode="r") for mode in ("strile", "page")
-        )
-        self._plane = [series.axes.index(letter) for letter in "YX"]
+        self._series = _stacks(file)[name]
 
-    def __getitem__(self, key: Any) -> Any:
-        # Zarr spends a tenth of a millisecond on each strip, and a page may have one for each row.
-        lengths = [(key[axis], self._pages.shape[axis]) for axis in self._plane]
-        whole = all(part in (slice(None), slice(0, length)) for part, length in lengths)
-        return (self._pages if whole else self._segments)[key]
+    @cached_property
+    def _windows(self) -> Any:
+        from fastsr.io.formats.tiff_windows import as_array
+
+        return as_array(self._series)
+
+    def __getitem__(self, key: tuple[Any, ...]) -> Any:
+        series, shape = self._series, self._series.shape
+        spans = [(range(length), part) for length, part in zip(shape, key, strict=True) if isinstance(part, slice)]
+        if series.is_multifile or any(axis[part] != axis for axis, part in spans):
+            return self._windows[key]
+        # Whole pages need no Zarr, which is slow to import and spends a tenth of a millisecond on each strip.
+        outer = next(axes for axes in range(len(shape)) if math.prod(shape[:axes]) >= len(series))
+        numbers = np.arange(len(series)).reshape(shape[:outer])[key[:outer]]
+        pages = series.asarray(key=numbers.ravel().tolist(), maxworkers=1).reshape(numbers.shape + shape[outer:])
+        return pages[(..., *key[outer:])]
 
 
 def _is_mapped(path: Path, page: Any) -> bool:
@@ -137,10 +142,11 @@ def _check_planes(path: Path, file: Any) -> None:
 
 
 def _check_pages(path: Path, series: Any) -> None:
+    segments = math.prod(series.keyframe.chunked) if series.dataoffset is None else 1
     for page in series:
         if page is None:
             raise FileError(f"{path}: some planes that its OME metadata lists are missing")
-        if not 0 < math.prod(page.keyframe.chunked) <= len(page.dataoffsets) == len(page.databytecounts):
+        if not 0 < segments <= len(page.dataoffsets) == len(page.databytecounts):
             raise FileError(f"{path}: damaged: a page does not say where all its pixels are")
         ends = (offset + length for offset, length in zip(page.dataoffsets, page.databytecounts, strict=True))
         if max(ends) > page.parent.filehandle.size:

@@ -69,13 +69,10 @@ def sound_tracks(container: Any) -> list[Any]:
 
 def _open(path: Path) -> tuple[Any, Any]:
     container = open_container(path)
-    if not container.streams.video:
+    stream = next(iter(container.streams.video), None)
+    if stream is None or stream.codec_context is None:
         container.close()
-        raise FileError(f"{path}: holds no video")
-    stream = container.streams.video[0]
-    if stream.codec_context is None:
-        container.close()
-        raise FileError(f"{path}: its video is damaged, or in a codec that FFmpeg lacks")
+        raise FileError(f"{path}: holds no video, or one that is damaged or in a codec that FFmpeg lacks")
     stream.codec_context.thread_count = 1  # a forked child would wait for ever on the decoder's threads
     return container, stream
 
@@ -96,19 +93,11 @@ def describe(path: Path, request: Request) -> Clip:
         wanted = range(len(times))[request.select] if request.alone else ()
         decoder, start = _Decoder(path, timeline), wanted[0] if wanted else 0
         first = decoder.frame(start)
-        name, bits = first.format.name, max(component.bits for component in first.format.components)
-        codes = first.color_primaries, first.color_trc, _matrix(first)
-        if codes[2] in _UNKNOWN_MATRICES:
-            raise FileError(f"{path}: its colours are {_UNKNOWN_MATRICES[codes[2]]}; convert it to RGB or plain YUV")
-        # Lossless RGB and grey without tags may be measurements, which need not span their type.
-        lossy = stream.codec_context.codec.lossy and bits > 8
-        for_display = name.startswith(("yuv", "nv", "p0")) or codes[:2] != (UNSPECIFIED,) * 2 or lossy
-        target = _target(name, bits, for_display=for_display)
+        target, signal = _colours(path, stream, first)
         pixels = _pixels(first, target, VideoReformatter())
         # The first is right for a variable rate, but raw DV gives its clock for it.
         rates = filter(None, map(_fraction, (stream.average_rate, stream.guessed_rate)))
         rate, aspect = next((each for each in rates if each != _DV_CLOCK), None), _fraction(stream.sample_aspect_ratio)
-        signal = Signal(*codes, bits) if for_display else None
         recording = _recording(path, container, first, times, rate or DEFAULT_RATE, location=request.location)
         return Clip(
             path,
@@ -117,18 +106,27 @@ def describe(path: Path, request: Request) -> Clip:
             Metadata(pixels.dtype, frame_rate=rate, pixel_aspect=aspect, signal=signal, recording=recording),
             partial(_Decoder, path, timeline, target, (first.width, first.height)),
             orientation=_orientation(first),
-            bayer=name[6:10].upper() if name.startswith("bayer") else None,
+            bayer=target[6:10].upper() if target.startswith("bayer") else None,
             may_be_grey=True,
             marked=MARKER in (container.metadata.get("comment"), container.metadata.get("COMMENT")),
             fields=_first_field(stream, first, map(decoder.frame, range(start, len(times))[:_TELLING_FRAMES])),
         )
 
 
-def _target(layout: str, bits: int, *, for_display: bool) -> str:
-    """Return the layout in which to give frames that are stored in another."""
-    if layout.startswith(("gray", "bayer")):
-        return "gray16le" if for_display and layout.startswith("gray1") else layout
-    return "rgb48le" if bits > 8 else "rgb24"
+def _colours(path: Path, stream: Any, frame: Any) -> tuple[str, Signal | None]:
+    """Return the layout in which to give the frames, and what their values mean if they are for display."""
+    layout, bits = frame.format.name, max(component.bits for component in frame.format.components)
+    signal = Signal(frame.color_primaries, frame.color_trc, _matrix(frame), bits)
+    if signal.matrix in _UNKNOWN_MATRICES:
+        raise FileError(f"{path}: its colours are {_UNKNOWN_MATRICES[signal.matrix]}; convert it to RGB or plain YUV")
+    # Lossless RGB and grey without tags may be measurements, which need not span their type.
+    tagged = (signal.primaries, signal.transfer) != (UNSPECIFIED, UNSPECIFIED)
+    shown = tagged or layout.startswith(("yuv", "nv", "p0")) or (stream.codec_context.codec.lossy and bits > 8)
+    if not layout.startswith(("gray", "bayer")):
+        layout = "rgb48le" if bits > 8 else "rgb24"
+    elif shown and layout.startswith("gray1"):
+        layout = "gray16le"
+    return layout, signal if shown else None
 
 
 def _fraction(ratio: Any) -> Fraction | None:

@@ -50,16 +50,14 @@ def save(path: Path, image: Output) -> None:
     if image.depth or metadata.convention == "OME-Zarr" or ".ome." in name or any(metadata.channel_names or ()):
         _save_ome(path, image)
         return
-    attributes: dict[str, Any] = {"software": MARKER}
-    if size := image.placement.pixel_size:
-        attributes["pixel_size_micrometres"] = list(size)
+    size = image.placement.pixel_size
     array = zarr.create_array(
         path,
         shape=image.shape,
         dtype=image.dtype,
         chunks=(_CHUNK, _CHUNK, *image.shape[2:]),
         dimension_names=("y", "x", "c")[: len(image.shape)],
-        attributes=attributes,
+        attributes={"software": MARKER, **({"pixel_size_micrometres": list(size)} if size else {})},
     )
     for window in image.tiles(_CHUNK):
         array[window] = image[window]
