@@ -107,9 +107,13 @@ def _has_dark_ground(views: Views, pitch: int, noise: float) -> bool:
 
 
 def _detail(views: Views, pitch: int) -> float:
-    steps = np.abs(views.values[..., pitch:] - views.values[..., :-pitch])
+    values, known = views.values, None if views.weights is None else views.weights > 0
+    # The fields of a video that was turned have neighbours only down their columns.
+    if known is not None and not (known[..., pitch:] & known[..., :-pitch]).any():
+        values, known = values.swapaxes(-1, -2), known.swapaxes(-1, -2)
+    steps = np.abs(values[..., pitch:] - values[..., :-pitch])
     steps = np.minimum(steps, 8 * steps.mean())  # wild pixels are no detail
     usable = np.ones(steps.shape, bool)
-    if views.weights is not None:
-        usable &= (views.weights[..., pitch:] * views.weights[..., :-pitch] > 0)[:, None]
+    if known is not None:
+        usable &= (known[..., pitch:] & known[..., :-pitch])[:, None]
     return float(np.sum(steps, where=usable) / (usable.sum() + 1) / np.sqrt(pitch)) + 1e-3

@@ -305,6 +305,15 @@ def test_windows_of_a_long_video_are_decoded_once(grey, monkeypatch):
     np.testing.assert_array_equal(lazy[::-1, 5:30, 7:], grey[::-1, 5:30, 7:])
 
 
+def test_the_fields_of_a_turned_video_are_fused_as_well():
+    shifts = fastsr.Motion.from_shifts(np.arange(8)[:, None] * (0.185, 0.65))
+    burst = fastsr.simulate(fastsr.scenes.dead_leaves((96, 96)), 2, motion=shifts.matrices)
+    masks = np.indices(burst.frames.shape)[:2].sum(axis=0) % 2 == 0
+    upright = fastsr.super_resolve(burst.frames, 2, masks=masks).image
+    turned = fastsr.super_resolve(burst.frames.mT, 2, masks=masks.mT).image.T
+    assert np.std(turned - burst.truth) < 1.15 * np.std(upright - burst.truth)
+
+
 def test_the_aliasing_of_fields_is_not_taken_for_motion():
     shifts = fastsr.Motion.from_shifts(np.arange(8)[:, None] * (0.185, 0.65))
     frames = fastsr.simulate(fastsr.scenes.dead_leaves((240, 240)), 2, motion=shifts.matrices, psf=0.35).frames
