@@ -74,8 +74,8 @@ class FrameSource:
         self._after_fork()
         if self.clips[number].windowed:
             return self._slots(number).read(index, rows, cols)
-        if self._spool and (mapped := self._spool.maps.get((number, index))):
-            return mapped()[rows, cols]
+        if self._spool and (kept := self._spool.get((number, index), rows)) is not None:
+            return kept[:, cols]
         whole = self._decoded(number, index)
         if self._spool and again:
             self._spool.put((number, index), whole)
