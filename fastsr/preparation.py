@@ -1,6 +1,6 @@
 """The first stage: checking all that the user gave, and then masking what is no part of the scene."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -27,10 +27,10 @@ def prepare(frames: Any, scale: Scale, keywords: Mapping[str, Any]) -> tuple[Bur
     burst = Burst.of(frames, keywords["masks"], keywords["bayer"], keywords["dtype"]).on(keywords["device"])
     burst = burst.calibrated(keywords["dark"], keywords["flat"], checked_saturation(keywords["saturation"]))
     burst = burst.described(keywords["pointing"], keywords["exposure_times"])
-    burst = burst.reduced(_enlargement(burst, scale, keywords))
+    delivery = Delivery.of(keywords)
+    burst = burst.reduced(_enlargement(burst, scale, keywords, delivery.executor.call))
     request = Request.of(burst, scale, keywords, memory)
     _check_device(burst, request, posterior=bool(keywords["uncertainty"] or keywords["samples"]))
-    delivery = Delivery.of(keywords)
     if request.extent == "reference" and (burst.shapes == burst.shape).all():  # else the shape is still open
         delivery = delivery.with_room(burst, request.grid.output, keywords)
     expect_temporaries(delivery.memory / 10)
@@ -40,13 +40,13 @@ def prepare(frames: Any, scale: Scale, keywords: Mapping[str, Any]) -> tuple[Bur
     return burst if isinstance(request.pattern, bool) else burst.less(request.pattern), request, delivery
 
 
-def _enlargement(burst: Burst, scale: Scale, keywords: Mapping[str, Any]) -> float:
+def _enlargement(burst: Burst, scale: Scale, keywords: Mapping[str, Any], call: Callable[..., Any]) -> float:
     """Return the one that is given, or else that which is found, if nothing else speaks of the frames' own pixels."""
     tied = [name for name in _OF_STORED_PIXELS if keywords[name] is not None]
     tied += ['extent="union"'] * (keywords["extent"] == "union")
     if (given := keywords["enlargement"]) is None:
         described = any(not isinstance(keywords[name], bool | str | None) for name in _OF_THE_SENSOR)
-        found = 1.0 if tied or described else find_enlargement(burst)
+        found = 1.0 if tied or described else float(call(find_enlargement, burst))
         return found if found * Grid.of(burst.shape, scale).scale.max() <= MOST_SCALE else 1.0
     if not (isinstance(given, Real) and 1 <= float(given) <= max(min(burst.shape) / _SMALLEST_SENSOR, 1)):
         raise ValueError(
