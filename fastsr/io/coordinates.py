@@ -1,14 +1,14 @@
 """Frames that say where they lie, on the sky or on a map: giving them one shape, and taking points between them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from fastsr.core.grid import transform
-from fastsr.io.clip import Clip, Reader
+from fastsr.io.clip import Clip, Opener, Reader
 from fastsr.io.errors import FileError
 from fastsr.io.metadata import Array, Metadata
 
@@ -18,11 +18,12 @@ class Coordinates:
 
     def __init__(self, metadata: Sequence[Metadata], shape: tuple[int, ...]) -> None:
         """Take each frame's metadata, and the shape that all have."""
-        self._metadata, self._skies = metadata, dict[int, Any]()
+        self._metadata, self._shape = metadata, shape
         self.shapes = np.array([each.unpadded_shape or shape for each in metadata])
+        self._sky = lru_cache(2)(partial(_sky, metadata))  # a frame's and the reference's: thousands fill the memory
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_skies": {}}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Coordinates, (self._metadata, self._shape)
 
     def carry(self, points: Array, frame: int, reference: int) -> Array:
         """Take (n, 2) points in (row, col) from one frame to another; NaN where that is not known."""
@@ -33,10 +34,13 @@ class Coordinates:
             return np.full(points.shape, np.nan)
         from fastsr.io.formats import fits_wcs
 
-        # Only the reference's is wanted again, and thousands of them would fill the memory.
-        sky = self._skies.get(reference) or fits_wcs.of(self._metadata[reference])
-        self._skies = {reference: sky}
-        return fits_wcs.carry(points, fits_wcs.of(self._metadata[frame]), sky)
+        return fits_wcs.carry(points, self._sky(frame), self._sky(reference))
+
+
+def _sky(metadata: Sequence[Metadata], frame: int) -> Any:
+    from fastsr.io.formats import fits_wcs
+
+    return fits_wcs.of(metadata[frame])
 
 
 def on_one_canvas(clips: Sequence[Clip]) -> list[Clip]:
@@ -54,29 +58,33 @@ def on_one_canvas(clips: Sequence[Clip]) -> list[Clip]:
     if any(clip.bayer and clip.bayer != clips[0].bayer for clip in clips):
         raise FileError(f"{clips[0].path}: the frames differ in size and in their Bayer pattern")
     height, width = map(max, zip(*shapes, strict=True))
-    return [_padded(replace(clip, masks=clip.masks or clip.all_usable()), (height, width)) for clip in clips]
+    return [_padded(clip, (height, width)) for clip in clips]
 
 
 def _padded(clip: Clip, shape: tuple[int, int]) -> Clip:
+    own = clip.shape[0], clip.shape[1]
     return replace(
         clip,
         stored_shape=(*shape, *clip.stored_shape[2:]),
-        metadata=replace(clip.metadata, unpadded_shape=(clip.shape[0], clip.shape[1])),
-        open=partial(_open_padded, clip.open, clip.stored_shape, shape, clip.metadata.dtype),
-        masks=clip.masks and _padded(clip.masks, shape),
+        metadata=replace(clip.metadata, unpadded_shape=own),
+        open=partial(_open_padded, clip.open, own, shape),
+        masks=partial(_open_padded, clip.open_masks, own, shape),
     )
 
 
-def _open_padded(open_reader: Callable[[], Reader], own: tuple[int, ...], shape: tuple[int, int], dtype: Any) -> Reader:
+def _open_padded(open_reader: Opener, own: tuple[int, int], shape: tuple[int, int]) -> Reader:
     inner = open_reader()
 
     def read(index: int, rows: slice, cols: slice) -> Array:
         down, across = range(shape[0])[rows], range(shape[1])[cols]
-        pixels = np.zeros((len(down), len(across), *own[2:]), dtype)
+        # A window that lies all in the padding takes one pixel, to learn the type and the channels.
+        inside = [
+            slice(min(span.start, side - 1), min(span.stop, side))
+            for span, side in zip((down, across), own, strict=True)
+        ]
+        part = inner(index, *inside)
+        pixels = np.zeros((len(down), len(across), *part.shape[2:]), part.dtype)
         if down.start < own[0] and across.start < own[1]:
-            part = inner(
-                index, slice(down.start, min(down.stop, own[0])), slice(across.start, min(across.stop, own[1]))
-            )
             pixels[: part.shape[0], : part.shape[1]] = part
         return pixels
 

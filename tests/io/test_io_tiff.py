@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import imageio.v3 as iio
 import numpy as np
 import pytest
 import tifffile
@@ -50,6 +51,11 @@ def test_a_few_grey_frames_are_not_colour(options, count, grey, assert_reads):
 def test_channels_that_were_given_colours_are_one_frame(chosen, colour, assert_reads):
     tifffile.imwrite("cell.tif", colour[0].transpose(2, 0, 1), imagej=True, metadata={"mode": "composite"} | chosen)
     assert_reads("cell.tif", colour[:1])
+
+
+def test_compressed_pages_take_any_axes(grey, assert_reads):
+    tifffile.imwrite("stack.tif", grey.transpose(1, 2, 0), compression="zlib", metadata={"axes": "ABT"})
+    assert_reads("stack.tif", grey, axes="YXT")
 
 
 def test_appended_pages(grey, assert_reads):
@@ -120,3 +126,10 @@ def test_a_window_decodes_only_its_tiles(grey):
     with pytest.raises(io.FileError, match=r"tiled\.tif"):
         lazy[2]
     np.testing.assert_array_equal(lazy[2, 16:40, 0:52], grey[2, 16:])
+    with pytest.raises(RuntimeError, match=r"(?i)deflate"):  # the least that imageio decodes is a page
+        iio.imread("tiled.tif", plugin="tifffile", index=0, page=2)
+
+
+def test_a_lone_volume_is_read_in_any_order(grey, assert_reads):
+    tifffile.imwrite("z.ome.tif", grey, metadata={"axes": "ZYX"}, compression="zlib")
+    assert assert_reads("z.ome.tif", grey[8:2:-2], select=slice(8, 2, -2)).names[0] == "z.ome.tif[8]"

@@ -10,10 +10,10 @@ import tifffile
 
 from fastsr.core.files import checked_file
 from fastsr.io import exif
-from fastsr.io.colour import xyz_from_rgb
-from fastsr.io.conversion import Converted
+from fastsr.io.colour import RawColour, xyz_from_rgb
 from fastsr.io.errors import FileError
-from fastsr.io.metadata import MARKER, Array, Placement
+from fastsr.io.metadata import MARKER, Array, Metadata, Window
+from fastsr.io.output import Output
 
 _GAIN_MAP = 9
 _OPCODE = struct.Struct(">4I")  # its kind, version, flags and length
@@ -35,7 +35,9 @@ class Directions:
     colour_gain_maps: tuple[bytes, ...] = ()
     """Those whose planes are red, green and blue."""
     other_opcodes: bool = False
-    crop: tuple[slice, slice] = (slice(None), slice(None))
+    active: Window | None = None
+    """The part of the sensor in which the gain maps and the crop count. LibRaw moves an odd corner of it."""
+    crop: Window = (slice(None), slice(None))
     calibration: tuple[tuple[Any, ...], ...] = ()
 
 
@@ -46,7 +48,9 @@ def directions(path: Path) -> Directions:
     with tifffile.TiffFile(path) as file:
         first: Any = file.pages.first
         pages = [page for page in (first, *(first.pages or ())) if not page.subfiletype] or [first]
-        tags, crop = pages[0].tags, Directions.crop
+        tags, active, crop = pages[0].tags, None, Directions.crop
+        if len(edges := np.ravel(tags.valueof("ActiveArea", ()))) == 4 and edges.dtype.kind in "ui":
+            active = slice(*edges[::2]), slice(*edges[1::2])
         if "DefaultCropSize" in tags:
             (left, top), (width, height) = (
                 _pair(tags.valueof(f"DefaultCrop{part}", (0, 0))) for part in ("Origin", "Size")
@@ -59,15 +63,14 @@ def directions(path: Path) -> Directions:
             for tag in first.tags
             if tag.code in _CALIBRATION
         )
-        return Directions(mosaic, colour, len(mosaic + colour) < sum(map(len, lists)), crop, calibration)
+        return Directions(mosaic, colour, len(mosaic + colour) < sum(map(len, lists)), active, crop, calibration)
 
 
 def _pair(value: Any) -> list[int]:
     """Return two whole numbers that are stored as such or as fractions."""
-    numbers = np.resize(
-        np.fromiter(np.ravel(value) if np.ndim(value) else (), float), (2, 2) if np.size(value) == 4 else (2, 1)
-    )
-    return [round(row[0] / (row[1:].prod() or 1)) for row in numbers]
+    numbers = np.resize(np.fromiter(np.ravel(value) if np.ndim(value) else (), float), 4)
+    pair = numbers[::2] / numbers[1::2].clip(1) if np.size(value) == 4 else numbers[:2]
+    return [round(number) for number in pair]
 
 
 def _opcodes(path: Path, content: bytes) -> list[tuple[int, bytes]]:
@@ -108,10 +111,17 @@ def _fractions(values: Any) -> list[int]:
     return [number for value in np.ravel(values) for number in (round(value * 100_000), 100_000)]
 
 
-def save(path: Path, image: Converted, placement: Placement) -> None:
+def require_raw(path: Path, metadata: Metadata, shape: tuple[int, ...] = (1, 1, 3)) -> RawColour:
+    """Return the colour settings that a DNG needs, or refuse an image that has none."""
+    if not metadata.raw or shape[2:] != (3,):
+        raise FileError(f"{path}: a DNG is made only from camera raw frames in colour; write .tif")
+    return metadata.raw
+
+
+def save(path: Path, image: Output) -> None:
     """Write the camera's own RGB from black to white, with all that a raw developer needs to know of it."""
-    raw = placement.metadata.raw
-    assert raw is not None
+    placement = image.placement
+    raw = require_raw(image.path, placement.metadata, image.shape)
     neutral = 1 / np.array(raw.white_balance)
     tags = {tag[0]: tag for tag in [(_CAMERA, "s", 0, exif.camera(placement.metadata) or MARKER), *raw.dng_tags]}
     if _COLOUR_MATRIX not in tags:
@@ -127,10 +137,7 @@ def save(path: Path, image: Converted, placement: Placement) -> None:
     with checked_file(path) as file:
         tifffile.imwrite(
             file,
-            (
-                image[row : row + _STRIP_ROWS, :].astype("<u2").tobytes()
-                for row in range(0, image.shape[0], _STRIP_ROWS)
-            ),
+            (band.astype("<u2").tobytes() for band in image.bands(_STRIP_ROWS)),
             shape=image.shape,
             dtype=image.dtype,
             byteorder="<",
@@ -144,6 +151,7 @@ def save(path: Path, image: Converted, placement: Placement) -> None:
     # If it is told so at once, tifffile marks two of the colours as extra samples.
     with tifffile.TiffFile(path, mode="r+") as finished:
         finished.pages.first.tags["PhotometricInterpretation"].overwrite(tifffile.PHOTOMETRIC.LINEAR_RAW)
+    exif.add_to_tiff(path, placement, image.shape)
 
 
 def calibration(camera_from_xyz: Array) -> tuple[tuple[Any, ...], ...]:

@@ -2,11 +2,11 @@
 
 import bisect
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
-from itertools import pairwise
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,10 @@ from av.video.reformatter import Interpolation, VideoReformatter
 from fastsr.io.clip import Clip, Request
 from fastsr.io.colour import Signal
 from fastsr.io.errors import FileError
+from fastsr.io.fields import order_by_motion
 from fastsr.io.formats import ser
 from fastsr.io.metadata import MARKER, Array, Metadata
-from fastsr.io.recording import Recording
+from fastsr.io.recording import Excerpt, Recording
 
 # By default the converter repeats chroma samples and rounds coarsely, which shifts colours against the detail.
 ACCURATE = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
@@ -38,6 +39,8 @@ _ORIENTATIONS = {
     (0, -1, 1, 0): 8,
 }
 _FIELD_ORDERS = {2: "top", 3: "bottom", 4: "top", 5: "bottom"}  # FFmpeg's TT, BB, TB and BT, as it writes them
+_UNKNOWN_MATRICES = {8: "YCgCo", 10: "BT.2020 of constant luminance", 14: "ICtCp"}  # to the converter
+_TELLING_FRAMES = 50  # whose motion settles the order of fields, if a file contradicts itself
 _HDR_DATA = ("MASTERING_DISPLAY_METADATA", "DYNAMIC_HDR_PLUS", "DOVI_METADATA")
 # FFmpeg goes by content, not by name, and some of its formats are playlists that open other files.
 _CONTAINERS = "asf,avi,dv,flv,h264,hevc,m4v,matroska,mov,mpeg,mpegts,mpegvideo,mxf,ogg,yuv4mpegpipe"
@@ -59,15 +62,17 @@ def open_container(path: Path) -> Any:
     return av.open(f"file:{path}", container_options=_ALLOWED, **_ANY_TAGS)
 
 
+def sound_tracks(container: Any) -> list[Any]:
+    """Return the sound tracks of an open file that FFmpeg can decode."""
+    return [track for track in container.streams.audio if track.codec_context is not None]
+
+
 def _open(path: Path) -> tuple[Any, Any]:
     container = open_container(path)
-    if not container.streams.video:
+    stream = next(iter(container.streams.video), None)
+    if stream is None or stream.codec_context is None:
         container.close()
-        raise FileError(f"{path}: holds no video")
-    stream = container.streams.video[0]
-    if stream.codec_context is None:
-        container.close()
-        raise FileError(f"{path}: its video is damaged, or in a codec that FFmpeg lacks")
+        raise FileError(f"{path}: holds no video, or one that is damaged or in a codec that FFmpeg lacks")
     stream.codec_context.thread_count = 1  # a forked child would wait for ever on the decoder's threads
     return container, stream
 
@@ -86,17 +91,13 @@ def describe(path: Path, request: Request) -> Clip:
         if not times:
             raise FileError(f"{path}: holds no frame that can be decoded")
         wanted = range(len(times))[request.select] if request.alone else ()
-        first = _Decoder(path, timeline).frame(wanted[0] if wanted else 0)
-        name, bits = first.format.name, max(component.bits for component in first.format.components)
-        target = name if name.startswith(("gray", "bayer")) else "rgb48le" if bits > 8 else "rgb24"
+        decoder, start = _Decoder(path, timeline), wanted[0] if wanted else 0
+        first = decoder.frame(start)
+        target, signal = _colours(path, stream, first)
         pixels = _pixels(first, target, VideoReformatter())
         # The first is right for a variable rate, but raw DV gives its clock for it.
         rates = filter(None, map(_fraction, (stream.average_rate, stream.guessed_rate)))
         rate, aspect = next((each for each in rates if each != _DV_CLOCK), None), _fraction(stream.sample_aspect_ratio)
-        codes = first.color_primaries, first.color_trc, _matrix(first)
-        # Lossless RGB and grey without tags may be measurements, which need not span their type.
-        for_display = name.startswith(("yuv", "nv", "p0")) or codes[:2] != (UNSPECIFIED,) * 2
-        signal = Signal(*codes, bits) if for_display else None
         recording = _recording(path, container, first, times, rate or DEFAULT_RATE, location=request.location)
         return Clip(
             path,
@@ -105,11 +106,27 @@ def describe(path: Path, request: Request) -> Clip:
             Metadata(pixels.dtype, frame_rate=rate, pixel_aspect=aspect, signal=signal, recording=recording),
             partial(_Decoder, path, timeline, target, (first.width, first.height)),
             orientation=_orientation(first),
-            bayer=name[6:10].upper() if name.startswith("bayer") else None,
+            bayer=target[6:10].upper() if target.startswith("bayer") else None,
             may_be_grey=True,
             marked=MARKER in (container.metadata.get("comment"), container.metadata.get("COMMENT")),
-            fields=_first_field(stream, first),
+            fields=_first_field(stream, first, map(decoder.frame, range(start, len(times))[:_TELLING_FRAMES])),
         )
+
+
+def _colours(path: Path, stream: Any, frame: Any) -> tuple[str, Signal | None]:
+    """Return the layout in which to give the frames, and what their values mean if they are for display."""
+    layout, bits = frame.format.name, max(component.bits for component in frame.format.components)
+    signal = Signal(frame.color_primaries, frame.color_trc, _matrix(frame), bits)
+    if signal.matrix in _UNKNOWN_MATRICES:
+        raise FileError(f"{path}: its colours are {_UNKNOWN_MATRICES[signal.matrix]}; convert it to RGB or plain YUV")
+    # Lossless RGB and grey without tags may be measurements, which need not span their type.
+    tagged = (signal.primaries, signal.transfer) != (UNSPECIFIED, UNSPECIFIED)
+    shown = tagged or layout.startswith(("yuv", "nv", "p0")) or (stream.codec_context.codec.lossy and bits > 8)
+    if not layout.startswith(("gray", "bayer")):
+        layout = "rgb48le" if bits > 8 else "rgb24"
+    elif shown and layout.startswith("gray1"):
+        layout = "gray16le"
+    return layout, signal if shown else None
 
 
 def _fraction(ratio: Any) -> Fraction | None:
@@ -123,11 +140,18 @@ def _orientation(frame: Any) -> int:
     return _ORIENTATIONS.get(tuple(np.sign(turn) * (abs(turn) > abs(turn).max() / 2)), 1)
 
 
-def _first_field(stream: Any, frame: Any) -> str | None:
-    """Return which field comes first, by the stream or else by a frame's flag, which PyAV shows only to filters."""
-    if (stated := _FIELD_ORDERS.get(stream.codec_context.field_order)) or not frame.interlaced_frame:
-        return stated
-    graph = av.filter.Graph()
+def _first_field(stream: Any, frame: Any, following: Iterable[Any]) -> str | None:
+    """Return which field comes first, by the stream and a frame. FFmpeg's H.264 may say one in each."""
+    stated = _FIELD_ORDERS.get(stream.codec_context.field_order)
+    flagged = _flagged_field(frame) if frame.interlaced_frame else stated
+    if stated in (None, flagged):
+        return flagged
+    alike = takewhile(lambda each: (each.width, each.height) == (frame.width, frame.height), following)
+    return order_by_motion(_pixels(each, "gray", VideoReformatter()) for each in alike) or stated
+
+
+def _flagged_field(frame: Any) -> str:
+    graph = av.filter.Graph()  # PyAV shows the flag only to filters
     source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
     graph.link_nodes(source, graph.add("select", "eq(interlace_type,TOPFIRST)"), graph.add("buffersink")).configure()
     graph.push(frame)
@@ -140,28 +164,30 @@ def _first_field(stream: Any, frame: Any) -> str | None:
 
 def _recording(path: Path, container: Any, frame: Any, times: Any, rate: Fraction, *, location: bool) -> Recording:
     tick = _fraction(container.streams.video[0].time_base)
-    times = [] if None in times else sorted(times)
-    if not (tick and times and all(before < after for before, after in pairwise(times))):
-        tick, times = 1 / rate, range(len(times) or 1)
+    if tick and None not in times and len(set(times)) == len(times):
+        times = sorted(times)
+    else:
+        tick, times = 1 / rate, range(len(times))
     last = times[-1] - times[-2] if len(times) > 1 else max(round(1 / (rate * tick)), 1)
     tags = {name.lower(): text for name, text in container.metadata.items()}
     place = next((text for name, text in tags.items() if name.endswith(("location", "iso6709"))), None)
     kept = {name: tags.get(name) for name in ("title", "artist", "copyright", "creation_time")}
     kept["location"] = place if location else None
-    sound = [stream.codec_context is not None for stream in container.streams.audio]
+    sound = [track.codec_context for track in sound_tracks(container)]
+    codecs = tuple((codec.name, codec.rate, codec.layout.name, codec.extradata) for codec in sound)
     lost = {
         "location": place and not location,
-        "sound in a codec that FFmpeg lacks": not all(sound),
+        "sound in a codec that FFmpeg lacks": len(sound) < len(container.streams.audio),
         "subtitles": container.streams.subtitles,
+        "timecode and data tracks": container.streams.data,
         "chapters": container.chapters(),
         "further video tracks": len(container.streams.video) > 1,
         "HDR mastering data": any(frame.side_data.get(kind) is not None for kind in _HDR_DATA),
     }
     return Recording(
-        path,
         tick,
         (*times, times[-1] + last),
-        has_sound=any(sound),
+        sound=(Excerpt(path, codecs),) if sound else (),
         tags=tuple((name, text) for name, text in kept.items() if text),
         left_behind=tuple(name for name, present in lost.items() if present),
     )
