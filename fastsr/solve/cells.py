@@ -67,9 +67,15 @@ class Cells:
         sampler.fold(region.burst.module.ascontiguousarray(values), sums)
         return sums.reshape(len(sums), len(frames), rows, columns)
 
-    def enlarged(self, planes: Array) -> Array:
-        """Interpolate (plane, row, col) values at each pixel of the region's image."""
-        return enlarged(planes, self.region.shape, self.zoom, self.shift)
+    def pixels(self, box: Box) -> Box:
+        """Return the part of the region's image that a box of cells covers."""
+        first, stop = (np.rint((each - self.shift) / self.zoom) for each in (np.array(box.corner), box.stop))
+        return Box.between(np.maximum(first, 0), np.minimum(stop, self.region.shape))
+
+    def enlarged(self, planes: Array, box: Box | None = None) -> Array:
+        """Interpolate (plane, row, col) values at each pixel of the region's image, or of a box of it."""
+        box = box or Box((0, 0), self.region.shape)
+        return enlarged(planes, box.shape, self.zoom, self.shift + self.zoom * box.corner)
 
 
 def spread_in_time(frames: Array, count: int) -> Array:

@@ -52,7 +52,7 @@ def judged(estimate: Estimate, loss: Loss) -> Estimate:
             aliasing = unrest if estimate.interpolated else unrest / (lasting + 1e-6)
             change = np.maximum(change, _own_things(estimate, scene, camera.moment, cells, aliasing, loss))
         if change.any():
-            estimate = moved_to_the_reference(estimate, scene, cells.enlarged(change[None]))
+            estimate = moved_to_the_reference(estimate, scene, cells, change)
     return replace(
         estimate, last_change=None, verdict=Verdict(cells, (1 - change) * np.maximum(unrest - 1, 0) - change)
     )

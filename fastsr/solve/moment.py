@@ -5,34 +5,44 @@ from dataclasses import replace
 import numpy as np
 
 from fastsr.core.arrays import Array
+from fastsr.core.grid import Box
 from fastsr.model.blur import Blur
-from fastsr.model.sampler import Sampler
+from fastsr.solve.cells import Cells
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.interpolation import splat
-from fastsr.solve.region import Batch
+from fastsr.solve.region import STEP
 
 _SOFTENING = 0.8  # frame pixels squared: the blur of the camera and of interpolating, there and back
+_AROUND = 5  # cells, beyond which neither that blur nor interpolating reaches from one that changes
 
 
-def moved_to_the_reference(estimate: Estimate, scene: Array, shares: Array) -> Estimate:
-    """Add the reference's residuals against its blurred `scene` to the image, times each pixel's share.
+def moved_to_the_reference(estimate: Estimate, scene: Array, cells: Cells, change: Array) -> Estimate:
+    """Add the reference's residuals against its blurred `scene` to the image, times the share of `change` in each cell.
 
     The frames that agree with the reference then keep their weight, and the solver weighs it as any of them.
     """
     region, camera, pitch = estimate.region, estimate.camera, estimate.burst.pitch
-    frames, (gain, offset) = np.array([camera.reference]), camera.lighting.table[camera.reference].tolist()
+    gain, offset = camera.lighting.table[camera.reference].tolist()
+    # Mostly just a few specks change, so all that follows is done in a box around them.
+    (whole,) = region.batches(np.array([camera.reference]))
+    touched = cells.sampler(whole.every(STEP), camera.motion).sample(change[None]).max(axis=(0, 1))
+    if not touched.any():
+        return estimate
+    window, box = Box.around(touched, _AROUND).times(STEP), cells.pixels(Box.around(change, _AROUND))
+    batch = whole.cropped(Box.between(np.array(window.corner) // 2 * 2, window.stop))  # which keeps a mosaic
 
-    def residuals(batch: Batch, sampler: Sampler) -> Array:
-        values, masks = batch.views
-        differences = np.nan_to_num((values - offset) / gain - sampler.sample(scene, np.nan))
-        differences *= (values < camera.ceiling) | (differences > 0)  # a clipped sample is only a bound
-        differences = _despiked(differences if masks is None else differences * (masks[:, None] > 0), pitch)
-        sharpened: Array = 2 * differences - Blur.gaussian(_SOFTENING * pitch**2, scene.dtype)(differences)
-        return sharpened
+    (values, masks), seen = batch.views, region.sampler(batch, camera.motion).sample(scene, np.nan)
+    differences = np.nan_to_num((values - offset) / gain - seen)
+    differences *= (values < camera.ceiling) | (differences > 0)  # a clipped sample is only a bound
+    differences = _despiked(differences if masks is None else differences * (masks[:, None] > 0), pitch)
+    sharpened = 2 * differences - Blur.gaussian(_SOFTENING * pitch**2, scene.dtype)(differences)
 
-    sums = splat(region, estimate.passes(frames), residuals)
-    sums *= shares / (splat(region, estimate.passes(frames), None) + float(0.01 / estimate.scale.prod()))
-    return replace(estimate, variable=estimate.variable + estimate.basis.variable(sums))
+    part = region.cropped(box)
+    passes, shares = [(batch, part.sampler(batch, camera.motion))], cells.enlarged(change[None], box)
+    sums, variable = splat(part, passes, lambda *_: sharpened), estimate.variable.copy()
+    sums *= shares / (splat(part, passes, None) + float(0.01 / estimate.scale.prod()))
+    variable[:, *box.slices()] += estimate.basis.variable(sums)
+    return replace(estimate, variable=variable)
 
 
 def _despiked(values: Array, step: int) -> Array:

@@ -1,5 +1,6 @@
 """The part of the output that is being solved, and the windows of the frames that see it."""
 
+import copy
 from collections.abc import Iterator
 from functools import cached_property, reduce
 from typing import NamedTuple
@@ -96,6 +97,13 @@ class Region:
         """Return one box of a (..., row, col) image of the region."""
         top, left = self.starts[patch]
         return image[..., top : top + self.box[0], left : left + self.box[1]]
+
+    def cropped(self, box: Box) -> "Region":
+        """Return a stand-in whose `sampler` places views on just a box of the image."""
+        part, (top, left) = copy.copy(self), box.corner
+        part.shape, part.placements = box.shape, affine(shift=(-top, -left)) @ self.placements
+        part.bounds = np.clip(self.bounds - (top, top, left, left), 0, np.repeat(box.shape, 2) - 1)
+        return part
 
     def boxes(self, image: Array) -> Array:
         """Return all boxes of a (..., row, col) image of the region, along a new first axis."""
