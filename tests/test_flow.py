@@ -121,3 +121,12 @@ def test_a_passer_by_and_hot_pixels_call_for_no_flow(burst):
         frame[24:38, 7 * index : 7 * index + 14] = burst.frames[0, -14:, :14].T
     frames[np.random.default_rng(0).random(frames.shape) < 0.002] = 255
     assert not fastsr.register(frames).dense
+
+
+def test_a_smooth_flow_is_not_left_at_the_resolution_of_its_thumbnail():
+    burst = fastsr.simulate(fastsr.scenes.dead_leaves((840, 840)), 2, 3, motion="homography", margin=8)
+    shape = burst.frames.shape[1:]
+    errors = fastsr.register(burst.frames, "dense", refine=False).flow(shape) - fastsr.Motion(burst.matrices).flow(
+        shape
+    )
+    assert rms(errors[1:, :, 4:-4, 4:-4]) < 0.04

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from fastsr.kernels.simd.compiling import helper, kernel
 
+_COLOURS: Any = np.int64(3)  # a literal would have the helper compiled twice
+
 
 @helper
 def _add_channel(
@@ -28,7 +30,7 @@ def unpack(start: int, stop: int, pixels: NDArray[Any], levels: NDArray[Any], to
         for channel in range(channels):
             source, target = pixels[row, channel:], out[channel % len(out), top + row]
             centre, factor, first = levels[0, channel], levels[1, channel], channel < len(out)
-            if channels == 3:  # only a constant stride is vectorised
-                _add_channel(source, np.int64(3), centre, factor, first, target)
+            if channels == _COLOURS:  # only a constant stride is vectorised
+                _add_channel(source, _COLOURS, centre, factor, first, target)
             else:
                 _add_channel(source, channels, centre, factor, first, target)

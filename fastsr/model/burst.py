@@ -192,7 +192,7 @@ class Burst:
 
     def views(self, frames: Array, origins: Array, shape: Shape, lighting: Lighting | None = None) -> Views:
         """Return the windows whose first pixels are at the (view, 2) `origins`, less the shading of `lighting`."""
-        module, exact = self.module, np.result_type(self.stack.frames.dtype, self.dtype)
+        module, exact = self.module, self.dtype if np.can_cast(self.stack.frames.dtype, self.dtype) else np.float64
         values = module.empty((len(frames), self.channels, *shape), self.dtype)
         stored = len(self.levels.centres)
         levels = np.array([self.levels.centres, self.channels / stored / self.levels.units], exact)

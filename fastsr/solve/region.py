@@ -85,6 +85,7 @@ class Region:
 
     def __init__(self, burst: Burst, grid: Grid, patches: Patches, camera: Camera, memory: float) -> None:
         self.burst, self.grid, self.memory, self._camera = burst, grid, memory, camera
+        self._whole: Batch | None = None
         self.patches = self.corners, self.box = corners, box = patches
         self.margin = margin = margin_for(camera.psfs, grid)
         pitch = box[1] + 2 * margin
@@ -178,10 +179,6 @@ class Region:
     def _layout(self) -> tuple[Array, Shape]:
         return self._windows(self._camera.frames, self._camera.motion)
 
-    @cached_property
-    def _whole(self) -> Batch:
-        return self._read(self._camera.frames)
-
     def batches(self, frames: Array, step: int = 1) -> Iterator[Batch]:
         """Yield every `step`-th pixel of the views of some of the camera's frames, a batch at a time."""
         rows, columns = self._layout[1]
@@ -192,6 +189,8 @@ class Region:
             for some in np.array_split(frames, count) if count else ():
                 yield self._read(some).every(step)
         elif len(frames):
+            # Before Python 3.12 a cached property has one lock for all regions, and tiles would read in turn.
+            self._whole = self._whole or self._read(self._camera.frames)
             whole, everything = self._whole.every(step), len(frames) == len(self._camera.frames)
             # Measuring on patches makes many arrays of a batch's size, and solving a tile hardly any.
             count = int(np.ceil(size * len(frames) * _TEMPORARIES / self.memory)) if len(self.corners) > 1 else 1
