@@ -11,6 +11,7 @@ from fastsr.core.arrays import Array
 from fastsr.core.devices import to_module
 from fastsr.core.grid import Box
 from fastsr.model.burst import Burst
+from fastsr.model.gamma import LINEAR
 from fastsr.priors import Markov
 from fastsr.psf import Kernel, unsmeared
 from fastsr.solve.basis import Basis
@@ -86,7 +87,7 @@ def for_settling(burst: Burst, plan: Plan) -> tuple[Burst, Plan]:
         plan = replace(plan, grid=replace(grid, image_shape=(rows, columns), oversampling=1))
     if burst.channels == 1:
         return burst, plan
-    camera = replace(camera, noise=replace(camera.noise, channels=None))
+    camera = replace(camera, noise=replace(camera.noise, channels=None), gamma=LINEAR)
     return burst.in_grey(), replace(plan, camera=camera, colours=np.eye(1))
 
 

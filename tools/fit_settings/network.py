@@ -13,8 +13,9 @@ _DOUBT = 0.002  # the share by which the error is taken to grow one step away fr
 _OUTSIDE = 0.004  # decibels for a squared step beyond the range of a setting
 _AVERSION = 10.0  # decibels behind someone who knows the camera, at which a further loss counts double
 _STEEPEST = 2.5  # decibels to a step; this keeps the few very clean scenes from ruling the fit
-# Decibels to a squared step of defocus and of sharpening: if the camera has none, and if it has another.
-_FALSE, _UNTRUE = np.array([0.5, 1.2]), np.array([0.4, 0.7])
+# Decibels to a squared step from the true width, defocus, sharpening and gamma, up to so many steps; and to one of a
+# defocus or a sharpening that the camera does not have at all.
+_UNTRUE, _FAR, _FALSE = np.array([0.0, 0.4, 0.7, 1.0]), 2.0, np.array([0.5, 1.2])
 # A scene that is sampled by square pixels is alike at all scales, but for their blur, which leaves this crispness.
 # The sample photographs have their own lens's blur too, so the softer ones count for less, down to a share.
 _CRISP, _PREFERENCE, _SOFT = -0.5, 0.0, 0.15
@@ -44,14 +45,17 @@ def losses(settings: Array, centres: Array, grams: Array) -> tuple[Array, Array]
     return np.vecdot(shares, 10 * np.log10(errors)), gradient
 
 
-def _plainness(settings: Array, known: Array) -> Array:
-    """Return the gradient of a penalty for a defocus or a sharpening that the camera does not have.
+def _truthfulness(settings: Array, known: Array, grams: Array) -> Array:
+    """Return the gradient of a penalty for straying from the camera as it is.
 
-    Each can stand in for a change of the width, but the result reports them, and each costs time.
+    A defocus, a sharpening and a gamma can each stand in for another setting, but the result reports them, and each
+    costs time. The truth also teaches with less scatter than the slopes do.
     """
-    absent, gradient = known[:, 1:3] == 0, np.zeros_like(settings)
-    excess = (settings - known)[:, 1:3] / STEPS[1:3]
-    gradient[:, 1:3] = np.where(absent, _FALSE * np.maximum(excess + 0.3, 0), _UNTRUE * excess)
+    excess, gradient = ((settings - known) / STEPS)[:, :4], np.zeros_like(settings)
+    gradient[:, :4] = _UNTRUE * excess.clip(-_FAR, _FAR)
+    absent = known[:, 1:3] == 0
+    gradient[:, 1:3] = np.where(absent, _FALSE * np.maximum(excess[:, 1:3] + 0.3, 0), gradient[:, 1:3])
+    gradient[:, [0, 3]] *= grams[:, [1, 4], [1, 4]] > 0  # unless the PSF is told, or the frames can have no gamma
     return gradient
 
 
@@ -73,7 +77,7 @@ def _member(
         regrets = errors - 10 * np.log10(grams[chosen, 0, 0, 0])
         gradient *= (1 + regrets / _AVERSION).clip(0.4, 3)[:, None]
         gradient /= np.maximum(np.linalg.norm(gradient, axis=1, keepdims=True) / _STEEPEST, 1)
-        gradient += _plainness(settings, centres[chosen, 0])
+        gradient += _truthfulness(settings, centres[chosen, 0], grams[chosen, 0])
         gradients = batch.T @ (gradient @ layers[1][count:].T * (1 - units**2)), both.T @ gradient
         rate = _RATE * min(update / 100, 1.02 - update / _UPDATES)
         for layer, each, (mean, square) in zip(layers, gradients, moments, strict=True):

@@ -1,7 +1,7 @@
 """The sharpest texture anywhere in the patches.
 
-Hardly any texture has more power at fine waves than at coarse ones. A blur of the variance v lowers the power at
-the frequency f by ``exp(-v f**2)``, so each block whose fine waves stand above the noise sets a bound on v.
+Scenes have less power at fine waves than at coarse ones, and a blur of the variance v lowers the power at the
+frequency f further, by ``exp(-v f**2)``, so each block whose fine waves stand above the noise sets a bound on v.
 """
 
 from collections.abc import Mapping
@@ -16,6 +16,7 @@ _SIDE = 20  # frame pixels of a block, which leaves about 20 independent waves i
 _EDGES = np.array([0.4, 1.4, 2.1, 2.7, 3.4])  # radians a frame pixel, between the coarse band and three finer ones
 _NOISY = 2.5  # times its mean, which the noise of a band exceeds in no block
 _FAINTEST = 1e-4  # the ratio of powers that stands for none
+_ALONE = 2.5, 4.5  # the logarithm of the sharpest block over a sharp one: up to which they are alike, and from which not
 _RANKS = {"sharpest": 1.0, "sharp": 0.9, "usual": 0.5}  # quantiles of the blocks
 
 
@@ -51,10 +52,10 @@ def _cosines(side: int, scale: float) -> tuple[Array, Array]:
 
 
 def widest_sigma(features: Mapping[str, float]) -> float:
-    """Return the bound on the PSF, in frame pixels, that the two finest bands set."""
-    squares = (_EDGES[:-1] ** 2 + _EDGES[1:] ** 2) / 2
-    ratios = {band: features[f"sharpest texture {band}"] for band in (1, 2)}
-    bounds = [
-        -ratio / (squares[band + 1] - squares[0]) for band, ratio in ratios.items() if ratio > np.log(2 * _FAINTEST)
-    ]
-    return float(np.sqrt(max(min(bounds, default=np.inf), 0)))
+    """Return the bound on the PSF, in frame pixels, that the sharpest block's finest band sets."""
+    sharpest, sharp = (features[f"{name} texture 2"] for name in ("sharpest", "sharp"))
+    coarse, fine = (np.mean(np.square(edges)) for edges in (_EDGES[:2], _EDGES[-2:]))
+    # The power of a scene falls as the squared frequency. That of the sharpest of many like blocks falls half as fast.
+    exponent = np.interp(sharpest - sharp, _ALONE, (1, 2))
+    damping = -sharpest - exponent / 2 * np.log(fine / coarse)
+    return float(np.sqrt(max(damping, 0) / (fine - coarse))) if sharpest > np.log(2 * _FAINTEST) else np.inf
