@@ -57,3 +57,7 @@ class Plan:
     holdout_gain: float | None
     """The decibels by which held-out frames were predicted better than by interpolation."""
     decisions: tuple[Decision, ...]
+    faint_steps: int = 100
+    """Times its strength against the first, the most steps of a round on any other plane."""
+    unaliased: bool = False
+    """Whether frames are weighed just once, against their own interpolation."""

@@ -6,12 +6,12 @@ import fastsr
 from fastsr import ImagingOperator, Motion, priors, super_resolve
 from fastsr.core import parallel
 from fastsr.core.grid import resizing
-from fastsr.kernels import flow, weights
+from fastsr.kernels import flow, unpacking, weights
 from fastsr.model.blur import Blur
 from fastsr.model.burst import MOSAICS, Views
 from fastsr.model.fold import Fold
 from fastsr.model.sampler import Sampler
-from fastsr.model.vectors import combine, dot
+from fastsr.model.vectors import advance, combine, dot
 from fastsr.registration.gauss_newton import gather, with_slopes
 from fastsr.solve.basis import mix
 
@@ -51,6 +51,7 @@ def agree(cupy):
 class TestPassesOverFrames:
     def test_sample(self, agree, sampler, planes, channels):
         agree(lambda image: sampler.sample(image, np.nan), noise(planes, 12, 14))
+        agree(lambda image: sampler.with_slopes(image)[1], noise(planes, 12, 14))
 
     def test_fold(self, agree, sampler, planes, channels):
         arrays = noise(2, channels, 6, 7), noise(planes, 12, 14), noise(4, planes // channels, 12, 14), noise(2, 6, 7)
@@ -63,12 +64,20 @@ class TestPassesOverFrames:
 
         def weigh(image, views, masks, verdict, out):
             losses = np.empty(12)
-            settings = table, np.float32([1, 0.5]), verdict, np.float32([0.25, 0.2, 0.1, 0.3]), 2.0
+            settings = table, np.float32([1, 0.5]), verdict, 2.0
             parallel.run(weights.weigh, 12, 0, image, sampler.geometry, views, masks, *settings, out, losses)
             return losses
 
         masks = np.maximum(noise(2, 6, 7) + 1, 0)
-        agree(weigh, noise(planes, 12, 14), noise(2, channels, 6, 7), masks, noise(5, 5) / 2, 0 * masks, tolerance=2e-4)
+        agree(
+            weigh,
+            noise(planes, 12, 14),
+            noise(2, channels, 6, 7),
+            masks,
+            noise(planes // channels, 12, 14) / 2,
+            0 * masks,
+            tolerance=2e-4,
+        )
 
     def test_gauss_newton(self, agree, sampler, planes, channels):
         camera = np.float32([[1.1, 0.1, 2, 0.5]] * 2)
@@ -104,6 +113,17 @@ def test_priors(agree, name):
 
 def test_vectors(agree):
     agree(lambda x, y: dot(combine(2, x, -3, y, y), mix(noise(3, 3), x)), noise(3, 4, 5), noise(3, 4, 5) ** 2)
+    agree(lambda *arrays: np.array(advance(0.7, *arrays)), *(noise(2, 4, 5) + offset for offset in range(4)))
+
+
+@pytest.mark.parametrize("planes", [1, 3])
+def test_unpack(agree, planes):
+    levels = noise(2, 3)
+    agree(
+        lambda pixels, out: parallel.run(unpacking.unpack, 2, 0, pixels, levels, 1, out),
+        noise(2, 15),
+        noise(planes, 4, 5),
+    )
 
 
 @pytest.mark.parametrize("order", ["blur-first", "warp-first"])
