@@ -12,7 +12,6 @@ from fastsr.solve.estimate import Estimate
 from fastsr.solve.region import STEP, Batch
 from fastsr.solve.residuals import residuals_of
 
-_SAMPLES = 40_000  # that are kept, of all frames together
 _MOSTLY = 0.8  # the share of the samples beyond which those that are left would be too few
 _LEVEL = 0.25  # of the noise: under it, one pixel in a thousand is as close to four others
 _FEW = 5000  # pixels of a frame, up to which all are looked at
@@ -33,10 +32,10 @@ class Misfit(NamedTuple):
     """The changes of `fit_exposures`."""
 
 
-def misfit_of(estimate: Estimate, scenes: list[Array]) -> Misfit:
-    """Compare every frame with the blurred image of its group."""
+def misfit_of(estimate: Estimate, scenes: list[Array], samples: int) -> Misfit:
+    """Compare every frame with the blurred image of its group, and keep about so many samples of all together."""
     frames, parts = [], []
-    most = max(_SAMPLES // len(estimate.camera.frames) // estimate.burst.channels, 100)
+    most = max(samples // len(estimate.camera.frames) // estimate.burst.channels, 100)
     for scene, group in zip(scenes, estimate.groups, strict=True):
         for batch in estimate.region.batches(group.frames):
             frames.append(np.unique(batch.frames))

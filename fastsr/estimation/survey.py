@@ -34,6 +34,7 @@ from fastsr.solvers.minimize import minimize
 _ROUNDS = 6  # two usually do, but large frames were registered on thumbnails and start further off
 _SOLVER = ConjugateGradient(maxiter=3, rtol=0, line_tolerance=0.3)
 _PATIENT = replace(_SOLVER, maxiter=10)  # stars and highlights stand far above the noise, and take longer
+_SAMPLES, _FEWER_SAMPLES = 40_000, 10_000  # of the residuals: for the noise, and for that which only steers a round
 _SETTLED = 0.06  # frame pixels by which a round may move the frames and leave too little error to pass for warping
 _BLUR_SETTLED = 0.1  # frame pixels squared
 _GAIN_SETTLED = 0.03
@@ -71,7 +72,7 @@ def survey(
         estimate = estimate.solved(found.x, found.last_change()) if found.steps else estimate
 
         seen, leverage = compare(estimate), objective.leverage()
-        misfit = misfit_of(estimate, [scene[0] for scene in seen.scenes])
+        misfit = misfit_of(estimate, [scene[0] for scene in seen.scenes], _SAMPLES if last else _FEWER_SAMPLES)
         noise, model_error = _noise(misfit, before, leverage, statistics.noise_floor)
         estimate = replace(estimate, camera=replace(before, noise=request.noise or noise))
 

@@ -16,7 +16,10 @@ _SIDE = 20  # frame pixels of a block, which leaves about 20 independent waves i
 _EDGES = np.array([0.4, 1.4, 2.1, 2.7, 3.4])  # radians a frame pixel, between the coarse band and three finer ones
 _NOISY = 2.5  # times its mean, which the noise of a band exceeds in no block
 _FAINTEST = 1e-4  # the ratio of powers that stands for none
-_ALONE = 2.5, 4.5  # the logarithm of the sharpest block over a sharp one: up to which they are alike, and from which not
+_ALONE = (
+    2.5,
+    4.5,
+)  # the logarithm of the sharpest block over a sharp one: up to which they are alike, and from which not
 _RANKS = {"sharpest": 1.0, "sharp": 0.9, "usual": 0.5}  # quantiles of the blocks
 
 
