@@ -337,9 +337,11 @@ def test_a_rough_first_registration_does_not_pass_for_warping(monkeypatch):
 def test_a_video_is_read_in_order(tmp_path, monkeypatch):
     fastsr.io.write_video(tmp_path / "clip.mkv", np.random.default_rng(0).integers(256, size=(24, 256, 256), dtype="B"))
     frames, order = fastsr.io.read(tmp_path / "clip.mkv", lazy=True).frames, []
-    burst, window = Burst.of(frames), frames.source.window
+    burst, window = Burst.of(frames), frames.source.pixels
     monkeypatch.setattr(
-        frames.source, "window", lambda frame, *box, **how: order.append(frame) or window(frame, *box, **how)
+        frames.source,
+        "pixels",
+        lambda file, frame, *box, **how: order.append(frame) or window(file, frame, *box, **how),
     )
     with parallel.using(4):
         burst.thumbnails(np.arange(24), 2, 1.0)

@@ -29,7 +29,7 @@ def inverse_filter(curvature: Array, radius: int, dtype: DTypeLike) -> Blur:
     return _fitted(np.asarray(curvature, float).tobytes(), radius, np.dtype(dtype))
 
 
-@lru_cache(maxsize=32)  # all tiles and rounds ask for the same few
+@lru_cache(maxsize=8)  # all tiles and rounds ask for the same few
 def _fitted(spectrum: bytes, radius: int, dtype: np.dtype[Any]) -> Blur:
     curvature = np.frombuffer(spectrum).reshape(len(FREQUENCIES), -1)
     curvature = np.maximum(curvature, 1e-3 * curvature.max()) + 1e-20
