@@ -1,8 +1,10 @@
 """fastsr beside its peers, on simulated bursts of a drawn scene. A time is the least of several, after compiling."""
 
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,6 +20,8 @@ from benchmarks.tables import Rows, main, timed
 from fastsr.simulation import Simulation
 
 _MOST_ENTRIES = 1e8  # of an explicit W
+_WEIGHTS, _MOST_STEPS = (0.025, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6), 40  # among which the Huber solver is tuned
+_PHONE = fastsr.Flaws(shake=1, wobble=0.1, photons=4000, gamma=2.2, clipped=True, sharpening=0.5, jpeg=90)
 
 
 def _milliseconds(seconds: float) -> str:
@@ -88,31 +92,56 @@ def registration(quick: bool) -> Rows:
             yield f"{count} of {side}²", model, *cells
 
 
-def _tuned_huber(burst: Simulation, scale: int) -> tuple[float, int]:
-    """Return the weight with the best PSNR, and the fewest iterations that come within 0.05 dB of it."""
+def _tuned_huber(burst: Simulation, scale: int, psfs: Sequence[float]) -> tuple[float, float, int]:
+    """Return the PSF and the weight with the best PSNR, and the fewest iterations that come within 0.05 dB of it.
+
+    Colour frames are tuned on their green.
+    """
     matrices = peers.ecc(burst.frames, "affine")
+    if burst.frames.ndim == 4:
+        burst = replace(burst, frames=burst.frames[..., 1], truth=burst.truth[..., 1])
     scores = {
-        weight: [bursts.psnr(image, burst) for image in peers.huber(burst.frames, matrices, scale, PSF, weight, 40)]
-        for weight in (0.025, 0.05, 0.1, 0.2, 0.4, 0.8)
+        each: [bursts.psnr(image, burst) for image in peers.huber(burst.frames, matrices, scale, *each, _MOST_STEPS)]
+        for each in product(psfs, _WEIGHTS)
     }
-    weight = max(scores, key=lambda weight: max(scores[weight]))
-    return weight, 1 + int(np.argmax(np.array(scores[weight]) >= max(scores[weight]) - 0.05))
+    best = max(scores, key=lambda each: max(scores[each]))
+    return *best, 1 + int(np.argmax(np.array(scores[best]) >= max(scores[best]) - 0.05))
 
 
-def _run_rows(burst: Simulation, scale: int, budget: float) -> Rows:
-    frames, (weight, iterations) = burst.frames, _tuned_huber(burst, scale)
-    methods: dict[str, Callable[[], Array]] = {
+def _methods(burst: Simulation, scale: int, psfs: Sequence[float] = (PSF,)) -> dict[str, Callable[[], Array]]:
+    frames, (psf, weight, steps) = burst.frames, _tuned_huber(burst, scale, psfs)
+    return {
         "Bicubic": lambda: bursts.bicubic(frames[0], scale),
-        "ECC + drizzle": lambda: peers.drizzled(frames, peers.ecc(frames, "affine"), scale),
-        f"ECC + Huber L-BFGS (weight {weight}, {iterations} steps)": lambda: peers.huber(
-            frames, peers.ecc(frames, "affine"), scale, PSF, weight, iterations
-        )[-1],
-        "fastsr, PSF given": lambda: fastsr.super_resolve(frames, scale, psf=PSF).image,
+        "ECC + drizzle": lambda: peers.after_ecc(frames, partial(peers.drizzled, scale=scale)),
+        f"ECC + Huber L-BFGS (PSF {psf}, weight {weight}, {steps} steps)": lambda: peers.after_ecc(
+            frames, lambda plane, matrices: peers.huber(plane, matrices, scale, psf, weight, steps)[-1]
+        ),
         "fastsr": lambda: fastsr.super_resolve(frames, scale).image,
     }
+
+
+def _scored(methods: Mapping[str, Callable[[], Array]], burst: Simulation, quick: bool) -> Rows:
     for name, method in methods.items():
-        seconds, image = timed(method, budget)
+        seconds, image = timed(method, 0 if quick else 1)
         yield name, _milliseconds(seconds), f"{bursts.psnr(image, burst):.2f}"
+
+
+def headline(quick: bool) -> Rows:
+    """The README's figures: from 12 frames to the image at x2, of an ideal grey camera and of a phone in colour.
+
+    The phone has hand shake, a rolling shutter, photon noise, gamma, clipping, sharpening and JPEG compression. The
+    Huber solver's weight and steps are tuned against the truth, outside the time. It is given the ideal camera's PSF,
+    and for the phone that is tuned too.
+    """
+    yield "Camera", "Method", "Milliseconds", "PSNR, dB"
+    side = 48 if quick else 256
+    cameras = {
+        f"Ideal, grey, {2 * side}²": (bursts.burst(2 * side), [PSF]),
+        f"Phone, colour, {side}²": (bursts.burst(side, colour=True, noise=0.2, flaws=_PHONE), [0.25, 0.3, 0.35]),
+    }
+    for name, (burst, psfs) in cameras.items():
+        for row in _scored(_methods(burst, 2, psfs), burst, quick):
+            yield name, *row
 
 
 def runs(quick: bool) -> Rows:
@@ -122,7 +151,9 @@ def runs(quick: bool) -> Rows:
     """
     yield "Frames", "Method", "Milliseconds", "PSNR, dB"
     for count, side, scale in [(6, 48, 2)] if quick else [(20, 128, 4), (16, 256, 3), (12, 512, 2)]:
-        for row in _run_rows(bursts.burst(side, count, scale), scale, 0 if quick else 1):
+        burst = bursts.burst(side, count, scale)
+        told = {"fastsr, PSF given": lambda: fastsr.super_resolve(burst.frames, scale, psf=PSF).image}  # noqa: B023
+        for row in _scored(_methods(burst, scale) | told, burst, quick):
             yield f"{count} of {side}², x{scale}", *row
 
 
@@ -141,4 +172,4 @@ def features(quick: bool) -> Rows:
 
 
 if __name__ == "__main__":
-    main(__doc__, {section.__name__: section for section in (operator, registration, runs, features)})
+    main(__doc__, {section.__name__: section for section in (headline, operator, registration, runs, features)})

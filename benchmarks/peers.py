@@ -1,6 +1,7 @@
 """What a capable user assembles from scipy, OpenCV, PyLops and drizzle."""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -28,7 +29,8 @@ def bandwidth(size: int) -> float:
 
 
 def ecc(frames: Array, model: str) -> Array:
-    """Return the matrices that OpenCV's ECC finds, started from phase correlation."""
+    """Return the matrices that OpenCV's ECC finds in grey, started from phase correlation."""
+    frames = frames.mean(axis=3) if frames.ndim == 4 else frames
     kind = getattr(cv2, "MOTION_" + {"rigid": "euclidean", "similarity": "affine"}.get(model, model).upper())
     stop = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 1e-6
     matrices, rows = np.tile(np.eye(3, dtype=np.float32), (len(frames), 1, 1)), 3 if model == "homography" else 2
@@ -36,6 +38,14 @@ def ecc(frames: Array, model: str) -> Array:
         matrix[:2, 2] = cv2.phaseCorrelate(frame.copy(), frames[0].copy())[0]
         matrix[:rows] = cv2.findTransformECC(frame, frames[0], matrix[:rows], kind, stop, None, 5)[1]  # type: ignore[call-overload]
     return matrices
+
+
+def after_ecc(frames: Array, restore: Callable[[Array, Array], Array]) -> Array:
+    """Return ``restore(frames, matrices)`` of each channel, with the affine matrices of ECC."""
+    matrices = ecc(frames, "affine")
+    if frames.ndim == 3:
+        return restore(frames, matrices)
+    return np.dstack([restore(np.ascontiguousarray(plane), matrices) for plane in np.moveaxis(frames, 3, 0)])
 
 
 def dis_flow(frames: Array) -> Array:

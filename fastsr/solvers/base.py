@@ -58,6 +58,7 @@ class Solver(ABC):
     rtol : float
         Stop once a step changes the image by less than this, as RMS over the standard deviation of a frame.
     rounds : int, optional
+        By default as many as the loss needs, and the motion is then not updated.
     """
 
     maxiter: int | None = None
