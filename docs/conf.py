@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import logging
 import re
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from sphinx.util.logging import getLogger
 import fastsr
 
 DOCS = Path(__file__).parent
+logging.getLogger("fastsr").setLevel(logging.WARNING)  # a dependency of the theme turns on all INFO messages
 
 project, release = "fastsr", fastsr.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_gallery.gen_gallery"]
@@ -17,13 +19,15 @@ exclude_patterns = ["gallery.md"]  # it stands in for the gallery in the reposit
 default_role = "py:obj"
 myst_heading_anchors = 3
 html_theme, html_title, html_show_copyright = "furo", "fastsr", False
+html_static_path, html_css_files = ["static"], ["manual.css"]
 
 autodoc_default_options = {"members": True}
 autodoc_member_order = "bysource"
 autodoc_inherit_docstrings = False
 autodoc_typehints = "none"  # the docstrings give the types in words
 autodoc_preserve_defaults = True
-napoleon_use_ivar, napoleon_use_rtype = True, False
+napoleon_custom_sections = [("Attributes", "params_style")]  # the usual style garbles "gains, offsets : ndarray"
+napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"
 
 sphinx_gallery_conf = {
@@ -32,6 +36,7 @@ sphinx_gallery_conf = {
     "filename_pattern": ".",
     "ignore_pattern": r"(he_kondi|panels)\.py",
     "within_subsection_order": "FileNameSortKey",
+    "run_stale_examples": True,  # their results change with the package
     "download_all_examples": False,
     "notebook_extensions": set(),
     "write_computation_times": False,
