@@ -72,7 +72,8 @@ def descend(
             objective.of_plane(plane) if apart else objective.problem(partial(frame_gradients, estimate, plan.loss))
         )
         coefficients = (replay and replay.coefficients[plane]) or None
-        most = len(coefficients) if coefficients else math.ceil(count * math.sqrt(strength)) if plane else count
+        most = math.ceil(min(count * math.sqrt(strength), plan.faint_steps * strength)) if plane else count
+        most = len(coefficients) if coefficients else most
         unseen = _UNSEEN * plan.camera.sigma / strength
         found = minimize(
             problem._replace(coefficients=coefficients),

@@ -58,15 +58,20 @@ def _table(estimate: Estimate, loss: Loss) -> Array:
     return table
 
 
+def _verdict_by_pixel(estimate: Estimate) -> Array:
+    """Return the verdict in the middle of each cell of the image, for each plane of a mosaic; or nothing if it is 0."""
+    burst, verdict = estimate.burst, estimate.verdict
+    if verdict is None or not verdict.values.any():
+        return estimate.variable[:0]
+    cells, planes = verdict.cells, np.stack([verdict.values] * (burst.planes // burst.channels))
+    return replace(cells, shift=cells.shift + cells.zoom / 2).enlarged(planes)
+
+
 def weigh(estimate: Estimate, loss: Loss) -> Iterator[Weighed]:
     """Yield each batch with the weights that it deserves against an estimate."""
-    image, table, unit = estimate.variable, _table(estimate, loss), estimate.camera.sigma**2
-    precisions, verdict = (
-        estimate.camera.noise.precisions(estimate.burst.channels).astype(image.dtype),
-        estimate.verdict,
-    )
-    said = image[0, :0] if verdict is None else verdict.values
-    cells = (np.zeros(4) if verdict is None else np.r_[verdict.cells.zoom, verdict.cells.shift]).astype(image.dtype)
+    table, unit = _table(estimate, loss), estimate.camera.sigma**2
+    precisions = estimate.camera.noise.precisions(estimate.burst.channels).astype(table.dtype)
+    said = _verdict_by_pixel(estimate)
     for group, scene in enumerate(estimate.scenes()):
         for batch, sampler in estimate.passes(estimate.groups[group].frames):
             values, masks = batch.views.values, estimate.camera.unclipped(batch.views, batch.frames)
@@ -74,7 +79,7 @@ def weigh(estimate: Estimate, loss: Loss) -> Iterator[Weighed]:
             weights = estimate.burst.module.empty(sampler.shape, values.dtype)
             sums = np.empty(sampler.shape[0] * sampler.shape[1])
             samples = scene, sampler.geometry, values, weights[:0] if masks is None else masks
-            settings = table[batch.frames], precisions, said, cells, unit
+            settings = table[batch.frames], precisions, said, unit
             parallel.run(kernels.weigh, len(sums), values.size * 20, *samples, *settings, weights, sums)
             yield Weighed(group, batch, sampler, weights, sums.reshape(len(weights), -1).sum(axis=1) * unit)
 
@@ -89,13 +94,18 @@ def empty_folds(estimate: Estimate) -> list[Fold]:
 
 def fold_frames(estimate: Estimate, loss: Loss, watch: Callable[[Weighed], object] | None = None) -> DataTerm:
     """Weigh every sample against an estimate, and fold them all. `watch` sees each batch."""
+    return without_excess(fold_as_stored(estimate, loss, watch), estimate)
+
+
+def fold_as_stored(estimate: Estimate, loss: Loss, watch: Callable[[Weighed], object] | None = None) -> DataTerm:
+    """Do as `fold_frames`, but leave in what a gamma adds."""
     folds, constant, lighting = empty_folds(estimate), 0.0, estimate.camera.lighting.table
     for each in weigh(estimate, loss):
         folds[each.group].add(each.sampler, each.batch.views.values, each.weights, lighting[each.batch.frames])
         constant += each.constants.sum()
         if watch:
             watch(each)
-    return without_excess(DataTerm(folds, constant), estimate)
+    return DataTerm(folds, constant)
 
 
 def without_excess(term: DataTerm, estimate: Estimate) -> DataTerm:

@@ -156,11 +156,25 @@ def dot(x: Any, y: Any, sums: Any) -> None:
     sums[...] = to_module((x * y).sum(axis=1, dtype=np.float64))
 
 
+def advance(length: float, direction: Any, product: Any, x: Any, gradient: Any, sums: Any) -> None:
+    """See `fastsr.kernels.vectors.advance`."""
+    for other, out in zip((gradient, product, direction), sums, strict=True):
+        dot(direction, other, out)
+    x += direction * length
+    gradient += product * length
+
+
 def mix(matrix: Any, image: Any, out: Any) -> None:
     """See `fastsr.kernels.vectors.mix`."""
     launch(_mix, out.size, matrix, image, out)  # a product of matrices would need cuBLAS
 
 
+def unpack(pixels: Any, levels: Any, top: int, out: Any) -> None:
+    """See `fastsr.kernels.unpacking.unpack`."""
+    planes = ((pixels.reshape(len(pixels), -1, levels.shape[1]) - levels[0]) * levels[1]).transpose(2, 0, 1)
+    out[:, top : top + len(pixels)] = planes if len(planes) == len(out) else planes.sum(axis=0)
+
+
 KERNELS: dict[str, Callable[..., None]] = {
-    each.__name__: each for each in (blur, decimate, expand, normal, gradient, combine, dot, mix)
+    each.__name__: each for each in (blur, decimate, expand, normal, gradient, combine, dot, advance, mix, unpack)
 }
