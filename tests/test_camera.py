@@ -9,7 +9,6 @@ import fastsr
 from fastsr import Flaws, cli
 from fastsr.api import DEFAULTS
 from fastsr.estimation.measurement import measure
-from fastsr.model.burst import Burst
 from fastsr.model.sharpening import Sharpening
 from fastsr.preparation import prepare
 from fastsr.psf import Defocused, Gaussian, Sharpened
@@ -116,13 +115,6 @@ def test_a_given_gamma_keeps_bright_things_from_bleeding():
     assert gain(linear.image.clip(0, 255), burst) > gain(plain.image.clip(0, 255), burst) + 0.5
     assert np.median(last[-1].image) == pytest.approx(np.median(burst.truth), abs=3)
     assert 0.8 < np.mean(np.abs(linear.image - burst.truth) < 2 * linear.std) < 1
-
-
-def test_a_gamma_keeps_the_grey_image_of_colour_frames_to_one_plane():
-    levels = Burst.of(shoot(count=2, scene=fastsr.scenes.dead_leaves((48, 48), colour=True)).frames, None, None).levels
-    gamma, grey = fastsr.Gamma(2.2), np.zeros((1, 8, 8), np.float32)
-    in_colour = gamma.above_black(grey.repeat(3, axis=0), levels)
-    np.testing.assert_allclose(gamma.above_black(grey, levels), in_colour.mean(0)[None], rtol=1e-6, strict=True)
 
 
 def test_a_scale_of_one_is_solved_on_a_finer_grid():

@@ -41,10 +41,8 @@ class Gamma:
 
     def above_black(self, image: Array, levels: Levels) -> Array:
         """Return how far a normalised (plane, row, col) image lies above black."""
-        black = (self.black - levels.centres) / levels.units
-        if len(image) == 1:  # a flow is settled on the mean of the channels
-            black = black.mean(keepdims=True)
-        values: Array = image - module_of(image).asarray(black, image.dtype)[:, None, None]
+        black = module_of(image).asarray((self.black - levels.centres) / levels.units, image.dtype)
+        values: Array = image - black[:, None, None]
         return np.maximum(values, 0, out=values)
 
     def excess(self, image: Array, blur: Blur, levels: Levels) -> Array:
