@@ -19,8 +19,13 @@ from benchmarks.suite.features import FEATURES
 from benchmarks.tables import Rows, main, timed
 from fastsr.simulation import Simulation
 
+Trials = Sequence[tuple[float, float]]
+
 _MOST_ENTRIES = 1e8  # of an explicit W
-_WEIGHTS, _MOST_STEPS = (0.025, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6), 40  # among which the Huber solver is tuned
+# The PSFs and weights among which the Huber solver is tuned. Those of a phone undo less, since it sharpens.
+_IDEAL_TRIALS = list(product([PSF], [0.025, 0.05, 0.1, 0.2, 0.4, 0.8]))
+_PHONE_TRIALS = list(product([0.25, 0.3, 0.35], [0.8, 1.6, 3.2, 6.4]))
+_MOST_STEPS = 40
 _PHONE = fastsr.Flaws(shake=1, wobble=0.1, photons=4000, gamma=2.2, clipped=True, sharpening=0.5, jpeg=90)
 
 
@@ -92,7 +97,7 @@ def registration(quick: bool) -> Rows:
             yield f"{count} of {side}²", model, *cells
 
 
-def _tuned_huber(burst: Simulation, scale: int, psfs: Sequence[float]) -> tuple[float, float, int]:
+def _tuned_huber(burst: Simulation, scale: int, trials: Trials) -> tuple[float, float, int]:
     """Return the PSF and the weight with the best PSNR, and the fewest iterations that come within 0.05 dB of it.
 
     Colour frames are tuned on their green.
@@ -102,14 +107,14 @@ def _tuned_huber(burst: Simulation, scale: int, psfs: Sequence[float]) -> tuple[
         burst = replace(burst, frames=burst.frames[..., 1], truth=burst.truth[..., 1])
     scores = {
         each: [bursts.psnr(image, burst) for image in peers.huber(burst.frames, matrices, scale, *each, _MOST_STEPS)]
-        for each in product(psfs, _WEIGHTS)
+        for each in trials
     }
     best = max(scores, key=lambda each: max(scores[each]))
     return *best, 1 + int(np.argmax(np.array(scores[best]) >= max(scores[best]) - 0.05))
 
 
-def _methods(burst: Simulation, scale: int, psfs: Sequence[float] = (PSF,)) -> dict[str, Callable[[], Array]]:
-    frames, (psf, weight, steps) = burst.frames, _tuned_huber(burst, scale, psfs)
+def _methods(burst: Simulation, scale: int, trials: Trials) -> dict[str, Callable[[], Array]]:
+    frames, (psf, weight, steps) = burst.frames, _tuned_huber(burst, scale, trials)
     return {
         "Bicubic": lambda: bursts.bicubic(frames[0], scale),
         "ECC + drizzle": lambda: peers.after_ecc(frames, partial(peers.drizzled, scale=scale)),
@@ -136,11 +141,11 @@ def headline(quick: bool) -> Rows:
     yield "Camera", "Method", "Milliseconds", "PSNR, dB"
     side = 48 if quick else 256
     cameras = {
-        f"Ideal, grey, {2 * side}²": (bursts.burst(2 * side), [PSF]),
-        f"Phone, colour, {side}²": (bursts.burst(side, colour=True, noise=0.2, flaws=_PHONE), [0.25, 0.3, 0.35]),
+        f"Ideal, grey, {2 * side}²": (bursts.burst(2 * side), _IDEAL_TRIALS),
+        f"Phone, colour, {side}²": (bursts.burst(side, colour=True, noise=0.2, flaws=_PHONE), _PHONE_TRIALS),
     }
-    for name, (burst, psfs) in cameras.items():
-        for row in _scored(_methods(burst, 2, psfs), burst, quick):
+    for name, (burst, trials) in cameras.items():
+        for row in _scored(_methods(burst, 2, trials), burst, quick):
             yield name, *row
 
 
@@ -153,7 +158,7 @@ def runs(quick: bool) -> Rows:
     for count, side, scale in [(6, 48, 2)] if quick else [(20, 128, 4), (16, 256, 3), (12, 512, 2)]:
         burst = bursts.burst(side, count, scale)
         told = {"fastsr, PSF given": lambda: fastsr.super_resolve(burst.frames, scale, psf=PSF).image}  # noqa: B023
-        for row in _scored(_methods(burst, scale) | told, burst, quick):
+        for row in _scored(_methods(burst, scale, _IDEAL_TRIALS) | told, burst, quick):
             yield f"{count} of {side}², x{scale}", *row
 
 

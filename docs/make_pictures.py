@@ -8,6 +8,8 @@ import warnings
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
+from PIL import Image
 
 DOCS = Path(__file__).parent
 EXAMPLES = DOCS.parent / "examples"
@@ -15,7 +17,7 @@ NAMES = re.findall(r"images/(\w+)\.jpg", (DOCS / "gallery.md").read_text("utf-8"
 
 
 def main() -> None:
-    """Write ``docs/images/NAME.jpg`` for each example."""
+    """Write ``docs/images/NAME.jpg`` for each example, with its figures one below the other."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=NAMES, metavar="NAME", help="all by default")
     plt.switch_backend("agg")
@@ -24,8 +26,12 @@ def main() -> None:
     for name in parser.parse_args().names:
         print(f"## {name}", flush=True)
         runpy.run_path(str(EXAMPLES / f"{name}.py"))
-        plt.savefig(DOCS / "images" / f"{name}.jpg", pil_kwargs={"quality": 88, "optimize": True})
-        plt.close()
+        canvases = [plt.figure(number).canvas for number in plt.get_fignums()]
+        for canvas in canvases:
+            canvas.draw()
+        picture = Image.fromarray(np.vstack([canvas.buffer_rgba() for canvas in canvases])[..., :3])
+        picture.save(DOCS / "images" / f"{name}.jpg", quality=88, optimize=True)
+        plt.close("all")
 
 
 if __name__ == "__main__":

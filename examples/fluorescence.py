@@ -3,6 +3,8 @@ Dim fluorescence
 ================
 
 Forty frames of drawn filaments and vesicles on a stage that drifts. A filament gives about ten photons to a pixel.
+
+The printed verdict is too modest here: the noise of held-out frames hides most of what the image gains.
 """
 
 import numpy as np
