@@ -24,7 +24,7 @@ Trials = Sequence[tuple[float, float]]
 _MOST_ENTRIES = 1e8  # of an explicit W
 # The PSFs and weights among which the Huber solver is tuned. Those of a phone undo less, since it sharpens.
 _IDEAL_TRIALS = list(product([PSF], [0.025, 0.05, 0.1, 0.2, 0.4, 0.8]))
-_PHONE_TRIALS = list(product([0.25, 0.3, 0.35], [0.8, 1.6, 3.2, 6.4]))
+_PHONE_TRIALS = list(product([0.25, 0.3, 0.35], [1.6, 3.2, 6.4, 12.8]))
 _MOST_STEPS = 40
 _PHONE = fastsr.Flaws(shake=1, wobble=0.1, photons=4000, gamma=2.2, clipped=True, sharpening=0.5, jpeg=90)
 
