@@ -133,7 +133,7 @@ class Result:
                 "The frames do not move by fractions of a pixel, so there was no new detail to gain, only less noise."
             )
         if self.holdout_gain < 0.5:
-            return "Held-out frames are predicted no better than by an aligned mean, so there was little new detail."
+            return "Held-out frames are predicted about as well by an aligned mean: little new detail, but less noise."
         return f"Held-out frames are predicted {self.holdout_gain:.1f} dB better than by interpolation."
 
     def __str__(self) -> str:

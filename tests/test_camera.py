@@ -1,5 +1,7 @@
 """Cameras that are not the textbook's, with nothing told."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from dense import gain, rms
@@ -210,3 +212,24 @@ def test_a_frame_whose_noise_passed_for_a_match_is_left_out():
 def test_noise_does_not_pass_for_a_change_of_lighting():
     lighting = fastsr.super_resolve(shoot(count=20, noise=25).frames, 2).lighting
     assert np.ptp(lighting.gains) < 0.002
+
+
+def test_a_gamma_is_found_in_pictures_and_not_in_linear_frames():
+    scenes = [fastsr.scenes.dead_leaves((176, 176), rng=seed) for seed in range(3)]
+    for power, scene in product((1, 2.2), scenes):
+        burst = shoot(3, 16, scene, noise=0.05 if power > 1 else 1, photons=20_000, gamma=power)
+        found = fastsr.super_resolve(burst.frames.round(), 3).settings["gamma"]
+        assert found.power == pytest.approx(power, abs=0.41)
+
+
+def test_frames_of_more_than_eight_bits_count_as_linear():
+    frames = shoot(3, 16, noise=0.05, photons=20_000, gamma=2.2).frames
+    assert fastsr.super_resolve((16 * frames).round(), 3).settings["gamma"] == fastsr.Gamma(1)
+
+
+def test_a_gamma_follows_the_units_and_the_offset_of_colour_frames_with_a_flow():
+    scene = fastsr.scenes.dead_leaves((112, 112), colour=True)
+    frames = shoot(2, 6, scene, noise=0.05, gamma=2.2, wobble=0.4).frames
+    usual = fastsr.super_resolve(frames, 2, motion="dense", psf=0.35, gamma=2.2)
+    other = fastsr.super_resolve(3 * frames + 500, 2, motion="dense", psf=0.35, gamma=fastsr.Gamma(2.2, 500))
+    assert rms((other.image - 500) / 3 - usual.image) < 0.05

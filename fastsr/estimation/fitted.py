@@ -21,7 +21,7 @@ from fastsr.psf import PSF, Defocused, Gaussian
 _SHARP = 0.2  # frame pixels: sigmas below this differ little in what they do
 _IN_FOCUS = 0.3  # frame pixels: the sigma that is left without any defocus, which is about that of a bare pixel
 _LEAST_DISC = 0.7  # frame pixels of radius, below which a Gaussian does the same within the band that frames show
-_LEAST_GAMMA = 1.75  # the estimate is a mean of 1 and 2.2; from here a gamma is about twice as likely as none
+_LEAST_GAMMA = 1.8  # the estimate is a mean of 1 and 2.2; from here a gamma is twice as likely as none
 _LIMP = -7.0  # the `Choice.stiffness` that stands for none
 
 

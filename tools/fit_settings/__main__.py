@@ -3,7 +3,7 @@
     python -m tools.fit_settings fastsr/estimation/fitted.json --cache DIRECTORY
 
 Each burst is solved near the settings of someone who knows its camera, and then again near those of the model so far.
-That takes about an hour of one core's time, and 10 GB in the cache, which lets an interrupted run go on.
+That takes about 70 minutes of one core's time, and 20 GB in the cache, which lets an interrupted run go on.
 """
 
 import json
@@ -25,7 +25,7 @@ from tools.fit_settings.bursts import shoot
 from tools.fit_settings.lessons import Lesson, Slopes
 from tools.fit_settings.network import fit, losses
 
-BURSTS, PASSES = 4000, 2
+BURSTS, PASSES = 7400, 2
 _HELD = 10  # one lesson in so many is held out, for the figure that is printed
 
 
@@ -36,19 +36,15 @@ def _cached(path: Path, make: Callable[[], Any]) -> Any:
     return pickle.loads(path.read_bytes())
 
 
-def study(cache: Path, pass_: int, network: Network | None, seed: int) -> tuple[dict[str, float], float, Slopes] | None:
-    """Return the inputs of one burst, the crispness of its scene, and its slopes near the network's choice."""
+def study(cache: Path, pass_: int, network: Network | None, seed: int) -> tuple[dict[str, float], Slopes] | None:
+    """Return the inputs of one burst, and its slopes near the network's choice."""
     with parallel.using(1):
         lesson = _cached(cache / f"{seed}.lesson", lambda: Lesson.of(shoot(seed)))
         if lesson is None:
             return None
         inputs, random = lesson.inputs(), np.random.default_rng([seed, pass_, 2])
         centre = network(inputs) if network else lesson.informed()
-        return (
-            inputs,
-            lesson.crispness(),
-            _cached(cache / f"{seed}.{pass_}.slopes", lambda: lesson.slopes(centre, random)),
-        )
+        return inputs, _cached(cache / f"{seed}.{pass_}.slopes", lambda: lesson.slopes(centre, random))
 
 
 def write(network: Network, path: Path) -> None:
@@ -56,7 +52,7 @@ def write(network: Network, path: Path) -> None:
 
     def text(values: Array) -> str:
         if values.ndim == 1:
-            return json.dumps([float(f"{each:.4g}") for each in values], separators=(",", ":"))
+            return json.dumps([float(f"{each:.3g}") for each in values], separators=(",", ":"))
         return "[\n" + ",\n".join(map(text, values)) + "\n]"
 
     arrays = (f'"{name}": {text(getattr(network, name))}' for name in network._fields[1:])
@@ -70,12 +66,12 @@ def main(path: Path, cache: Path, count: int, passes: int) -> None:
     for pass_ in range(passes):
         with ProcessPoolExecutor() as pool:
             found = filter(None, pool.map(partial(study, cache, pass_, network), range(count), chunksize=10))
-            inputs, crispness, new = zip(*found, strict=True)
+            inputs, new = zip(*found, strict=True)
         slopes.append(new)
         centres, grams = (np.array([[each[part] for each in one] for one in slopes]).swapaxes(0, 1) for part in (0, 1))
         held = np.arange(len(inputs)) % _HELD == 0
         seen = [each for each, out in zip(inputs, held, strict=True) if not out]
-        network = fit(seen, centres[~held], grams[~held], np.array(crispness)[~held])
+        network = fit(seen, centres[~held], grams[~held])
         gains = 10 * np.log10(grams[:, 0, 0, 0]) - losses(np.array(list(map(network, inputs))), centres, grams)[0]
         print(
             f"dB over knowing the camera: {gains[~held].mean():.2f}, and held out {gains[held].mean():.2f}", flush=True

@@ -29,7 +29,6 @@ from fastsr.solve.weights import DataTerm, empty_folds, weigh, without_excess
 from fastsr.solvers import ConjugateGradient
 from fastsr.solvers.minimize import minimize
 from tools.fit_settings.bursts import Shot
-from tools.fit_settings.pictures import crispness
 
 STEPS = np.array(Choice(0.15, 0.6, 0.35, 0.8, 1.0, 1.0, 0.35, 2.5))
 """By which each setting is moved to see what it does."""
@@ -73,10 +72,6 @@ class Lesson:
         """Return those of the network."""
         sigma = scene_of(self.survey, self.statistics).blur if self.told else None
         return with_told(features_of(self.survey, self.statistics), sigma)
-
-    def crispness(self) -> float:
-        """Return that of the truth, if it is made of photographs."""
-        return crispness(self.shot.truth) if self.shot.kind in ("photograph", "lively") else np.nan
 
     def informed(self) -> Choice:
         """Return a fair guess at the best settings, by someone who knows the camera."""

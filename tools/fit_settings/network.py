@@ -6,20 +6,16 @@ from fastsr.core.arrays import Array
 from fastsr.estimation.fitted import LEAST, MOST, Choice, Network, squashed
 from tools.fit_settings.lessons import STEPS
 
-_UNITS, _MEMBERS, _SHARE = 32, 5, 0.8
-_UPDATES, _BATCH, _RATE = 3500, 128, 6e-3
-_DECAY, _JITTER = 0.2, 0.22  # for each unit of rate; and standard deviations of an input
+_UNITS, _MEMBERS, _SHARE = 64, 6, 0.8
+_UPDATES, _BATCH, _RATE = 6000, 128, 6e-3
+_DECAY, _JITTER = 0.2, 0.15  # for each unit of rate; and standard deviations of an input
 _DOUBT = 0.002  # the share by which the error is taken to grow one step away from where the slopes were measured
 _OUTSIDE = 0.004  # decibels for a squared step beyond the range of a setting
 _AVERSION = 10.0  # decibels behind someone who knows the camera, at which a further loss counts double
 _STEEPEST = 2.5  # decibels to a step; this keeps the few very clean scenes from ruling the fit
 # Decibels to a squared step from the true width, defocus, sharpening and gamma, up to so many steps; and to one of a
 # defocus or a sharpening that the camera does not have at all.
-_UNTRUE, _FAR, _FALSE = np.array([0.0, 0.4, 0.7, 1.0]), 2.0, np.array([0.5, 1.2])
-# A scene that is sampled by square pixels is alike at all scales, but for their blur, which leaves this crispness.
-# The sample photographs have their own lens's blur too, so the softer ones count for less, down to a share.
-_CRISP, _PREFERENCE, _SOFT = -0.5, 0.0, 0.15
-_DRAWN = 1.0  # about what a usual photograph counts for
+_UNTRUE, _FAR, _FALSE = np.array([0.3, 0.4, 0.7, 1.0]), 2.0, np.array([0.5, 0.6])
 # These bursts are small, to save time. On larger photographs half the stiffness scored better.
 _LARGER = np.array(Choice(0, 0, 0, 0, 0, 0, 0, -1))
 _USUAL = np.array(Choice(-0.85, 0.2, 0.1, 1.3, 0.5, 0.0, 0.45, -4.5))
@@ -59,14 +55,12 @@ def _truthfulness(settings: Array, known: Array, grams: Array) -> Array:
     return gradient
 
 
-def _member(
-    inputs: Array, centres: Array, grams: Array, likelihoods: Array, random: np.random.Generator
-) -> tuple[Array, Array]:
+def _member(inputs: Array, centres: Array, grams: Array, random: np.random.Generator) -> tuple[Array, Array]:
     """Return the two layers of one member, by Adam with decoupled decay, on its own share of the lessons."""
     count, own = inputs.shape[1], np.flatnonzero(random.random(len(inputs)) < _SHARE)
     layers = random.normal(0, 0.7 / np.sqrt(count), (count, _UNITS)), np.zeros((count + _UNITS, len(STEPS)))
     moments = [np.zeros((2, *layer.shape)) for layer in layers]
-    batches = random.choice(own, (_UPDATES, _BATCH), p=likelihoods[own] / likelihoods[own].sum())
+    batches = random.choice(own, (_UPDATES, _BATCH))
     for update, chosen in enumerate(batches, 1):
         batch = inputs[chosen]
         batch[:, :-1] += random.normal(0, _JITTER, (_BATCH, count - 1))
@@ -89,11 +83,10 @@ def _member(
     return layers[0], output
 
 
-def fit(inputs: list[dict[str, float]], centres: Array, grams: Array, crispness: Array) -> Network:
+def fit(inputs: list[dict[str, float]], centres: Array, grams: Array) -> Network:
     """Return the network for some lessons, whose first slopes are those near the settings of the true camera."""
     table = np.array([list(each.values()) for each in inputs])
     means, ranges = table.mean(axis=0), 2 * table.std(axis=0) + 1e-6
     table = squashed(table, means, ranges)
-    likelihoods = np.nan_to_num(np.exp(_PREFERENCE * (crispness - _CRISP)).clip(_SOFT, 1), nan=_DRAWN)
-    members = (_member(table, centres, grams, likelihoods, np.random.default_rng(seed)) for seed in range(_MEMBERS))
+    members = (_member(table, centres, grams, np.random.default_rng(seed)) for seed in range(_MEMBERS))
     return Network(list(inputs[0]), means, ranges, *map(np.array, zip(*members, strict=True)))

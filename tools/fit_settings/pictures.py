@@ -43,7 +43,7 @@ def _piece(side: int, random: np.random.Generator) -> Array:
     filter_ = random.choice([Image.Resampling.LANCZOS, Image.Resampling.BICUBIC, Image.Resampling.BOX])
     planes = np.moveaxis(sample[top : top + size, left : left + size], 2, 0)
     piece = np.dstack([Image.fromarray(plane.copy()).resize((side, side), filter_) for plane in planes])
-    piece = _tilted(piece, (_COARSE, _FINE), [0, np.clip(_CRISP - crispness(piece), *_CORRECTIONS) / 2])
+    piece = _tilted(piece, (_COARSE, _FINE), [0, np.clip(_CRISP - _crispness(piece), *_CORRECTIONS) / 2])
     return np.rot90(piece, random.integers(4))[:: random.choice([-1, 1])]
 
 
@@ -52,7 +52,7 @@ def _frequencies(picture: Array) -> Array:
     return np.hypot(*np.ogrid[: len(picture), : len(picture)]) / len(picture)
 
 
-def crispness(picture: Array) -> float:
+def _crispness(picture: Array) -> float:
     """Return the logarithm of the finest power over that of a scene that is alike at all scales."""
     frequencies = _frequencies(picture)
     powers = np.square(fft.dctn(picture.mean(axis=2)) * frequencies)
