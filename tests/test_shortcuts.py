@@ -86,3 +86,9 @@ def test_a_large_image_takes_fewer_steps_and_loses_little(monkeypatch):
     thorough = fastsr.super_resolve(burst.frames, 2)
     assert len(quick.costs) < len(thorough.costs)
     assert gain(quick.image, burst) > gain(thorough.image, burst) - 0.3
+
+
+def test_a_gamma_is_undone_as_well_under_plain_least_squares():
+    burst = fastsr.simulate(SCENE, 2, 10, margin=8, flaws=fastsr.Flaws(gamma=2.2))
+    plain, robust = (fastsr.super_resolve(burst.frames, 2, gamma=2.2, loss=loss) for loss in ("squared", "robust"))
+    assert gain(plain.image, burst) > gain(robust.image, burst) - 0.2

@@ -12,7 +12,6 @@ from fastsr.estimation.settings import Settings, choose_settings
 from fastsr.losses import L1, Robust, Squared
 from fastsr.model.burst import Burst
 from fastsr.model.camera import Camera
-from fastsr.model.motion import Motion
 from fastsr.priors import HuberBlend, Learned
 from fastsr.request import Request
 from fastsr.solve.basis import decoupled
@@ -46,7 +45,9 @@ def planned(burst: Burst, settings: Settings, statistics: Statistics, patches: P
     estimated = isinstance(request.motion, str)
     joint = estimated and solver.rounds is not None and (camera.motion.dense or request.registration != "landmarks")
     unaliased = automatic and not statistics.dark_ground and _interpolates_well(burst, camera, request)
-    steps = _steps(solver, request, camera.motion, automatic=automatic, dark_ground=statistics.dark_ground)
+    steps = _steps(
+        solver, request, camera, unaliased=unaliased, automatic=automatic, dark_ground=statistics.dark_ground
+    )
     large = patches.shape != request.grid.image_shape
     ftol, faint_steps = _LOOSER_TOLERANCES if large and not statistics.dark_ground else _TOLERANCES
     plan = Plan(
@@ -58,8 +59,7 @@ def planned(burst: Burst, settings: Settings, statistics: Statistics, patches: P
         # One frame has no others to be outvoted by.
         loss=Squared() if len(camera.frames) == 1 and isinstance(request.loss, Robust) else request.loss,
         solver=solver,
-        # What a gamma adds to the frames follows from the image, so that still takes a first round.
-        steps=steps[-1:] if unaliased and camera.gamma.power == 1 else steps,
+        steps=steps,
         ftol=ftol if automatic else 0.0,
         faint_steps=faint_steps,
         start=request.start,
@@ -94,11 +94,16 @@ def _flow_rounds(camera: Camera, scale: Array) -> int:
     return int(min(psf.width(scale) for psf in set(camera.psfs)) < _UNALIASED)
 
 
-def _steps(solver: Solver, request: Request, motion: Motion, *, automatic: bool, dark_ground: bool) -> tuple[int, ...]:
+def _steps(
+    solver: Solver, request: Request, camera: Camera, *, unaliased: bool, automatic: bool, dark_ground: bool
+) -> tuple[int, ...]:
     """Return the most steps of each round. Early rounds only prepare weights and motion, so the last has most."""
     # Where the scene changes shape, one more round lets the frames that agree with the reference prevail.
+    motion = camera.motion
     changing = motion.dense and not is_coarse(motion)
-    rounds = solver.rounds or request.loss.rounds + (changing and isinstance(request.loss, Robust))
+    weighings = 1 if unaliased else request.loss.rounds + (changing and isinstance(request.loss, Robust))
+    # What a gamma adds to the frames follows from the image, so it takes a first round under any loss.
+    rounds = solver.rounds or max(weighings, 1 + (camera.gamma.power != 1))
     # An image that the user gave may be far off, as any start is from bright points. Under L1 each round has to undo
     # what wild pixels pulled in.
     far_off = dark_ground or isinstance(request.start, np.ndarray) or isinstance(request.loss, L1)
