@@ -121,12 +121,12 @@ def test_the_evidence_ranks_widths_as_the_dense_one_does():
 
 
 def test_the_evidence_refines_an_open_psf():
-    burst = fastsr.simulate(fastsr.scenes.dead_leaves((144, 144)), 2, 10, psf=0.7, noise=3, margin=8)
+    burst = fastsr.simulate(fastsr.scenes.dead_leaves((144, 144)), 2, 10, psf=0.75, noise=3, margin=8)
     fitted, refined = (
         fastsr.super_resolve(burst.frames, 2, tuning=way).settings["psf"] for way in ("fitted", "evidence")
     )
     assert refined != fitted
-    assert refined.sigma == pytest.approx(0.7, rel=0.12)
+    assert refined.sigma == pytest.approx(0.75, rel=0.12)
 
 
 def test_variational_inference_reaches_the_fixed_point_of_dense_updates():

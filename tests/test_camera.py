@@ -1,7 +1,5 @@
 """Cameras that are not the textbook's, with nothing told."""
 
-from itertools import product
-
 import numpy as np
 import pytest
 from dense import gain, rms
@@ -144,6 +142,7 @@ def test_a_sharp_subject_bounds_the_psf():
         {"defocus": 1.4},
         {"jpeg": 60, "sharpening": 0.5},
         {"h264": 26, "gamma": 2.2, "noise": 0.3},
+        {"scene": fastsr.scenes.dead_leaves((176, 176), rng=2), "h264": 26, "gamma": 2.2, "noise": 0.3},
         {"scale": 4, "enlargement": 2, "jpeg": 80},
         {"scene": 128 + 60 * np.outer(*[np.sin(np.arange(176) / 1.8)] * 2) + ndimage.gaussian_filter(SCENE, 8) / 2},
     ],
@@ -214,17 +213,21 @@ def test_noise_does_not_pass_for_a_change_of_lighting():
     assert np.ptp(lighting.gains) < 0.002
 
 
-def test_a_gamma_is_found_in_pictures_and_not_in_linear_frames():
-    scenes = [fastsr.scenes.dead_leaves((176, 176), rng=seed) for seed in range(3)]
-    for power, scene in product((1, 2.2), scenes):
-        burst = shoot(3, 16, scene, noise=0.05 if power > 1 else 1, photons=20_000, gamma=power)
-        found = fastsr.super_resolve(burst.frames.round(), 3).settings["gamma"]
-        assert found.power == pytest.approx(power, abs=0.41)
+def test_a_gamma_is_found_in_a_camera_s_pictures_and_not_in_linear_frames():
+    for seed in range(3):
+        scene = fastsr.scenes.dead_leaves((176, 176), rng=seed)
+        linear = shoot(3, 16, scene, noise=1, photons=20_000)
+        assert fastsr.super_resolve(linear.frames.round(), 3).settings["gamma"] == fastsr.Gamma(1)
+    burst = shoot(3, 16, noise=0.05, photons=5000, gamma=2.2, jpeg=80, sharpening=0.6)
+    found, plain = (fastsr.super_resolve(burst.frames, 3, gamma=each) for each in (None, 1))
+    assert found.settings["gamma"].power == pytest.approx(2.2, abs=0.4)
+    assert gain(found.image.clip(0, 255), burst, 3) > gain(plain.image.clip(0, 255), burst, 3) + 0.3
 
 
 def test_frames_of_more_than_eight_bits_count_as_linear():
-    frames = shoot(3, 16, noise=0.05, photons=20_000, gamma=2.2).frames
-    assert fastsr.super_resolve((16 * frames).round(), 3).settings["gamma"] == fastsr.Gamma(1)
+    frames = shoot(3, 16, noise=0.05, photons=5000, gamma=2.2, jpeg=80, sharpening=0.6).frames
+    frames = 16 * frames + np.random.default_rng(0).integers(8, size=frames.shape)
+    assert fastsr.super_resolve(frames, 3).settings["gamma"] == fastsr.Gamma(1)
 
 
 def test_a_gamma_follows_the_units_and_the_offset_of_colour_frames_with_a_flow():

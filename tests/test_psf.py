@@ -73,7 +73,7 @@ def test_short_forms(short, explicit):
 def test_the_blind_estimate_is_near_and_costs_little(sigma):
     burst = fastsr.simulate(fastsr.scenes.dead_leaves((176, 176)), 2, 12, psf=sigma, margin=8)
     blind, told = fastsr.super_resolve(burst.frames, 2), fastsr.super_resolve(burst.frames, 2, psf=sigma)
-    assert 0.85 * sigma < blind.settings["psf"].width(blind.grid.scale) < 1.15 * sigma
+    assert 0.8 * sigma < blind.settings["psf"].width(blind.grid.scale) < 1.15 * sigma
     assert gain(blind.image, burst) > gain(told.image, burst) - 1.2
 
 

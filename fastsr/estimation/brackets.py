@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastsr.core.arrays import Array
 from fastsr.model.camera import Camera
 from fastsr.model.lighting import Lighting
 from fastsr.registration.photometry import anchored_lighting
@@ -14,10 +15,23 @@ _LEAST = 4  # quantiles that a line is fitted to
 
 def bracket_lighting(region: Region, camera: Camera) -> Lighting | None:
     """Return the lighting that matches the frames' quantiles below the ceiling, or None if all are clipped alike."""
-    if camera.ceiling == np.inf:
+    if camera.ceiling == np.inf or np.ptp((_quantiles(region, camera, STEP) < camera.ceiling).mean(axis=1)) < _UNEVEN:
         return None
+    quantiles, table = _quantiles(region, camera, 1), camera.lighting.table.copy()
+    below = quantiles < camera.ceiling
+    darkest = np.argmax(below.sum(axis=1))
+    for frame, own, usable in zip(camera.frames, quantiles, below & below[darkest], strict=True):
+        if usable.sum() < _LEAST or not (np.ptp(quantiles[darkest, usable]) and np.ptp(own[usable])):
+            return None
+        table[frame] = np.polyfit(quantiles[darkest, usable], own[usable], 1)
+    table[camera.frames] = anchored_lighting(table[camera.frames], camera.anchors)
+    return Lighting(*table.T)
+
+
+def _quantiles(region: Region, camera: Camera, step: int) -> Array:
+    """Return those of every `step`-th pixel of each used frame that falls within the region."""
     quantiles = np.full((len(camera.psfs), len(_QUANTILES)), np.inf)
-    for batch in region.batches(camera.frames, STEP):
+    for batch in region.batches(camera.frames, step):
         values, masks = batch.views
         usable = region.sampler(batch, camera.motion).within(region.bounds[batch.patches]) & (
             masks is None or masks > 0
@@ -26,14 +40,4 @@ def bracket_lighting(region: Region, camera: Camera) -> Lighting | None:
             own = batch.frames == frame
             if len(samples := np.sort(np.moveaxis(values[own], 1, 3)[usable[own]], axis=None)):
                 quantiles[frame] = samples[(_QUANTILES * len(samples)).astype(int)]
-    quantiles, table = quantiles[camera.frames], camera.lighting.table.copy()
-    below = quantiles < camera.ceiling
-    if np.ptp(below.mean(axis=1)) < _UNEVEN:
-        return None
-    darkest = np.argmax(below.sum(axis=1))
-    for frame, own, usable in zip(camera.frames, quantiles, below & below[darkest], strict=True):
-        if usable.sum() < _LEAST or not (np.ptp(quantiles[darkest, usable]) and np.ptp(own[usable])):
-            return None
-        table[frame] = np.polyfit(quantiles[darkest, usable], own[usable], 1)
-    table[camera.frames] = anchored_lighting(table[camera.frames], camera.anchors)
-    return Lighting(*table.T)
+    return np.asarray(quantiles[camera.frames])

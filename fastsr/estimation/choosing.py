@@ -25,6 +25,8 @@ _PERIODIC, _SHARPEST = 4.5, 0.29
 _LEAST_SHARPENING = 0.3  # less is within the error of its estimate
 _STRONG = 0.6  # the amount beyond which a cautious estimate leaves enough for a second one
 _ALIKE = 1.5  # channels that share their residuals through errors of the model alone
+_CORRELATED = 1.5  # the `Noise.correlation` that white noise never reaches
+_HIDDEN = 1.5  # steps of strength, which gained 0.2 to 0.6 dB on drawn scenes in H.264
 _HARMLESS = 0.45  # frame pixels: a sigma under which even a sharp camera's image gains on interpolation
 
 
@@ -44,7 +46,7 @@ def chosen(
 
 def may_have_gamma(burst: Burst, statistics: Statistics) -> bool:
     """Return whether the frames can be pictures for the eye. Those of instruments must keep their sums."""
-    return burst.levels.eight_bits and burst.mosaic is None and not statistics.dark_ground
+    return burst.levels.step > 0 and burst.mosaic is None and not statistics.dark_ground
 
 
 def _unsharpened(found: Survey, amount: float, statistics: Statistics, request: Request) -> tuple[Survey, Choice]:
@@ -70,5 +72,15 @@ def _choice(features: dict[str, float], found: Survey, request: Request) -> Choi
         choice = choice.at_most(USUAL_SIGMA)
     if told is None and choice.sigma > _HARMLESS:
         choice = choice.at_most(max(widest_sigma(features), _HARMLESS))
+        if _smoothed(found):
+            choice = choice._replace(strength=choice.strength + _HIDDEN, sharpening=0.0)
+            # A sharpening that is undone already has widened the PSF itself.
+            choice = choice if camera.sharpening else choice.at_most(_HARMLESS)
     # Near a scale of one the image is close to the scene as it is, so a wrong width would be most of its error.
     return choice.spared(USUAL_SIGMA) if request.grid.output.scale.max() < FINE_ENOUGH else choice
+
+
+def _smoothed(found: Survey) -> bool:
+    """Return whether a codec has taken the noise, and fine detail with it, which looks like a soft lens."""
+    camera, levels = found.estimate.camera, found.estimate.burst.levels
+    return camera.sigma * levels.unit < levels.step and camera.noise.correlation > _CORRELATED

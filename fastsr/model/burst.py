@@ -100,7 +100,7 @@ class Burst:
             return self
         stack = Stack(SensorFrames(self.stack, sensor_shape(self.shape, enlargement), self.dtype))
         # The values are no longer whole, but they are still those of a picture if they were.
-        levels = Levels.of(telling_sample(stack))._replace(eight_bits=self.levels.eight_bits)
+        levels = Levels.of(telling_sample(stack))._replace(step=self.levels.step)
         return replace(self, stack=stack, levels=levels, weight_unit=1.0, enlargement=enlargement)
 
     @property

@@ -48,8 +48,8 @@ class Levels(NamedTuple):
     """Whether most pixels show only noise."""
     black: float
     """The value that no light would have, as far as the darkest ones tell. It is in the units of the frames."""
-    eight_bits: bool
-    """Whether the values are as few as those of a picture for the eye."""
+    step: float
+    """That between the values, in the same units, if they are as few as those of a picture of eight bits; else 0."""
 
     @classmethod
     def of(cls, found: Sample) -> "Levels":
@@ -58,7 +58,8 @@ class Levels(NamedTuple):
         channels = sample.shape[1]
         # A few wild pixels must not set the levels.
         low, high = np.quantile(sample, (0.002, 0.998), axis=0)
-        black, eight_bits = float(low.min() - _FLARE * (high.max() - low.min())), len(np.unique(sample)) <= 256
+        black, gaps = float(low.min() - _FLARE * (high.max() - low.min())), np.diff(np.unique(sample))
+        step = float(gaps.min()) if 0 < len(gaps) < 256 else 0.0
         low, high = (2 * low - high, 2 * high - low) if (high > low).all() else (sample.min(axis=0), sample.max(axis=0))
         sample = np.clip(sample, low, high)
         centres, scales = np.full(channels, sample.mean()), np.ones(channels)
@@ -78,7 +79,7 @@ class Levels(NamedTuple):
         # If the sample is mostly noise, what the frames show is rarer than any quantile of it, and may be far brighter.
         noisy = bool(np.mean(steps / units) / len(sample) > _NOISY)
         extremes = (-_BRIGHTEST, _BRIGHTEST) if noisy else extremes
-        return cls(centres, units, centre, unit, limits, extremes, noisy, black, eight_bits)
+        return cls(centres, units, centre, unit, limits, extremes, noisy, black, step)
 
     def tame(self, images: Array, weights: Array | None) -> None:
         """Clip the wild pixels of (view, row, col) images, in place. Stars are kept, for they light neighbours."""

@@ -11,6 +11,8 @@ from fastsr.solvers.base import Problem, Solver, Step
 
 Status = Literal["converged", "maxiter", "stopped"]
 
+_SLOWEST = 0.6  # the most that a gain is taken to be of the one before; more would add steps for under 0.05 dB
+
 
 class Minimum(NamedTuple):
     """Where a solver ended, the steps that led there, and why it stopped."""
@@ -58,5 +60,8 @@ def _levelled_off(steps: list[Step], enough: Callable[[Step], float] | None) -> 
     """Judge the last two steps together, since conjugate gradients advance unevenly."""
     if len(steps) < 3 or not enough:
         return False
-    before, now = steps[-3], steps[-1]
-    return (before.quadratic + before.penalty - now.quadratic - now.penalty) / 2 < enough(now)
+    costs = [step.quadratic + step.penalty for step in steps[-5:]]
+    gain, before = costs[-3] - costs[-1], costs[0] - costs[-3]
+    # Gains that shrink slowly, as under uneven sampling, add up to much more than the last.
+    pace = min(gain / before, _SLOWEST) if len(costs) == 5 and before > 0 else 0.0
+    return gain * max(pace / (1 - pace), 0.5) < enough(steps[-1])
