@@ -252,7 +252,9 @@ def unfinished(wide, tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("options", [{"prior": "tv"}, {"psf": 0.9}, {"loss": "l1"}, {"reference": 1}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"prior": "tv"}, {"psf": 0.9}, {"loss": "l1"}, {"reference": 1}, {"gamma": 2.6}], ids=str
+)
 def test_it_refuses_to_resume_with_other_settings(wide, unfinished, options):
     with pytest.raises(ValueError, match="settings"):
         to_file(unfinished, wide, **options)

@@ -1,6 +1,7 @@
 """All that is known of how the frames were taken."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ class Camera:
     """It is undone as frames are read, so `psfs` and `noise` are those before it."""
     gamma: Gamma = LINEAR
 
-    @property
+    @cached_property
     def sigma(self) -> float:
         """The noise of a typical frame, whose samples have a weight of one."""
         return float(np.median(self.noise.sigmas[self.frames]))

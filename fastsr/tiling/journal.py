@@ -33,16 +33,15 @@ def fingerprint(burst: Burst, plan: Plan) -> dict[str, int]:
         plan.solver,
         plan.steps,
         plan.ftol,
+        plan.faint_steps,
+        plan.unaliased,
         plan.flow_rounds,
         plan.joint,
         plan.blocks,
         plan.motion_error,
     )
-    total = zlib.crc32(
-        repr(
-            (solving, camera.psfs, camera.sharpening, camera.reference, camera.noise, burst.dtype, burst.mosaic)
-        ).encode()
-    )
+    imaging = camera.psfs, camera.sharpening, camera.gamma, camera.ceiling, camera.reference, camera.noise
+    total = zlib.crc32(repr((solving, imaging, burst.dtype, burst.mosaic)).encode())
     motion, lighting = camera.motion, camera.lighting
     arrays = motion.matrices, motion.nodes, lighting.table, lighting.shading, camera.noise.sigmas, camera.frames
     for array in (*arrays, camera.noise.shares, burst.pattern, camera.moment and camera.moment.mask, plan.start):
