@@ -10,7 +10,7 @@ from fastsr.estimation.fitted import Choice, choice_for
 from fastsr.estimation.scene import Statistics
 from fastsr.estimation.survey import Survey, survey
 from fastsr.model.burst import Burst
-from fastsr.model.sharpening import MOST_SHARPENING, Sharpening
+from fastsr.model.sharpening import Sharpening
 from fastsr.psf import unsmeared
 from fastsr.request import FINE_ENOUGH, Request
 from fastsr.solve.flow_trust import has_edges, shared_error
@@ -23,7 +23,6 @@ USUAL_SIGMA = 0.38
 # the blur, which is then taken to be that of a bare pixel.
 _PERIODIC, _SHARPEST = 4.5, 0.29
 _LEAST_SHARPENING = 0.3  # less is within the error of its estimate
-_STRONG = 0.6  # the amount beyond which a cautious estimate leaves enough for a second one
 _ALIKE = 1.5  # channels that share their residuals through errors of the model alone
 _CORRELATED = 1.5  # the `Noise.correlation` that white noise never reaches
 _HIDDEN = 1.5  # steps of strength, which gained 0.2 to 0.6 dB on drawn scenes in H.264
@@ -37,10 +36,8 @@ def chosen(
     choice = _choice(features, found, request)
     # Only cameras that develop pictures for the eye sharpen them.
     developed = found.estimate.burst.mosaic is None and not statistics.dark_ground
-    if request.psfs is None and developed and (amount := choice.sharpening) >= _LEAST_SHARPENING:
-        found, choice = _unsharpened(found, amount, statistics, request)
-        if amount > _STRONG and choice.sharpening:
-            found, choice = _unsharpened(found, amount + choice.sharpening * (1 + amount), statistics, request)
+    if request.psfs is None and developed and choice.sharpening >= _LEAST_SHARPENING:
+        found, choice = _unsharpened(found, choice.sharpening, statistics, request)
     return found, choice if may_have_gamma(found.estimate.burst, statistics) else choice._replace(gamma=1.0)
 
 
@@ -51,7 +48,7 @@ def may_have_gamma(burst: Burst, statistics: Statistics) -> bool:
 
 def _unsharpened(found: Survey, amount: float, statistics: Statistics, request: Request) -> tuple[Survey, Choice]:
     """Survey the same patches with some sharpening undone, and choose again."""
-    region, sharpening = found.estimate.region, Sharpening(round(min(amount, MOST_SHARPENING), 2))
+    region, sharpening = found.estimate.region, Sharpening(round(amount, 2))
     camera = replace(found.estimate.camera, sharpening=sharpening)
     region = Region(region.burst, region.grid, region.patches, camera, request.memory)
     found = survey(region, camera, statistics, request, keep_model=True)
