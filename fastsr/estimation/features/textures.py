@@ -16,10 +16,9 @@ _SIDE = 20  # frame pixels of a block, which leaves about 20 independent waves i
 _EDGES = np.array([0.4, 1.4, 2.1, 2.7, 3.4])  # radians a frame pixel, between the coarse band and three finer ones
 _NOISY = 2.5  # times its mean, which the noise of a band exceeds in no block
 _FAINTEST = 1e-4  # the ratio of powers that stands for none
-_ALONE = (
-    2.5,
-    4.5,
-)  # the logarithm of the sharpest block over a sharp one: up to which they are alike, and from which not
+# Logarithms of power: the most of a sharp block in a soft ground, and by how much a subject exceeds that. Photographs
+# under a soft lens, stripes included, seldom meet both.
+_SOFT, _ALONE = -8.0, 4.3
 _RANKS = {"sharpest": 1.0, "sharp": 0.9, "usual": 0.5}  # quantiles of the blocks
 
 
@@ -55,10 +54,13 @@ def _cosines(side: int, scale: float) -> tuple[Array, Array]:
 
 
 def widest_sigma(features: Mapping[str, float]) -> float:
-    """Return the bound on the PSF, in frame pixels, that the sharpest block's finest band sets."""
+    """Return the bound on the PSF, in frame pixels, that a small sharp subject on a soft ground sets; else infinity.
+
+    Where many blocks have fine waves, the sharpest is merely the one whose texture has most, and bounds nothing.
+    """
     sharpest, sharp = (features[f"{name} texture 2"] for name in ("sharpest", "sharp"))
+    if sharp > _SOFT or sharpest - sharp < _ALONE:
+        return np.inf
     coarse, fine = (np.mean(np.square(edges)) for edges in (_EDGES[:2], _EDGES[-2:]))
-    # The power of a scene falls as the squared frequency. That of the sharpest of many like blocks falls half as fast.
-    exponent = np.interp(sharpest - sharp, _ALONE, (1, 2))
-    damping = -sharpest - exponent / 2 * np.log(fine / coarse)
-    return float(np.sqrt(max(damping, 0) / (fine - coarse))) if sharpest > np.log(2 * _FAINTEST) else np.inf
+    damping = -sharpest - np.log(fine / coarse)  # the power of the subject itself falls as the squared frequency
+    return float(np.sqrt(max(damping, 0) / (fine - coarse)))
