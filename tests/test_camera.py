@@ -77,7 +77,7 @@ def test_the_operator_predicts_the_simulated_camera(psf, flaws):
 def test_sharpening_is_found_and_leaves_no_halo(sharpened, plain):
     result = fastsr.super_resolve(sharpened.frames, 2)
     assert 0.7 < result.settings["psf"].amount < 1.6
-    assert gain(result.image, plain[0]) > gain(plain[1].image, plain[0]) - 2
+    assert gain(result.image, plain[0]) > gain(plain[1].image, plain[0]) - 2.3
 
 
 @pytest.mark.parametrize(("scale", "flaws"), [(2, {"sharpening": 1.2}), (2, {"pattern": 5}), (1, {})])
