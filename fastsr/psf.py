@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -37,6 +37,9 @@ def _fitting(radius: int) -> tuple[Array, Array]:
 
 class PSF(ABC):
     """A blur that is the same all over a frame. `scale` is always output pixels to a frame pixel, in (row, col)."""
+
+    tolerance: ClassVar[float] = 2e-3
+    """The share of the kernel's norm below which a separable term is left out."""
 
     @abstractmethod
     def transfer(self, rows: Array, columns: Array, scale: Array) -> Array:
@@ -84,7 +87,7 @@ def _fitted(
     )
     # A PSF narrower than the sampling itself is not sharpened to make up for it.
     transfer = transfer * np.exp(min(sampling, (reach / 3) ** 2) * (down**2 + right**2) / 2)
-    terms = Blur.from_kernel((fit @ transfer @ fit.T).real, tolerance=2e-3).terms
+    terms = Blur.from_kernel((fit @ transfer @ fit.T).real, tolerance=psf.tolerance).terms
     gain = sum(rows.sum() * columns.sum() for rows, columns in terms)
     return Blur([(rows / gain, columns) for rows, columns in terms], dtype)
 
@@ -189,6 +192,8 @@ class Defocused(PSF):
 
     psf: PSF
     radius: float
+
+    tolerance: ClassVar[float] = 0.015  # no real lens is as near a disc, and a slight defocus then takes one term
 
     def __post_init__(self) -> None:
         if not (isinstance(self.psf, PSF) and 0 < self.radius <= 2 * WIDEST):

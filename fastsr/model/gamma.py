@@ -14,6 +14,7 @@ from fastsr.core.arrays import Array
 from fastsr.core.devices import module_of
 from fastsr.model.blur import Blur
 from fastsr.model.levels import Levels
+from fastsr.model.vectors import combine
 
 MOST_GAMMA = 3.0  # pictures have 1.8 to 2.6
 
@@ -51,9 +52,7 @@ class Gamma:
         # This is exact for a power of 2, and far cheaper than any other power.
         means, roots = blur(values), blur(np.square(values, out=values))
         np.sqrt(np.maximum(roots, 0, out=roots), out=roots)
-        roots -= means
-        roots *= self.power - 1
-        return roots
+        return combine(self.power - 1, roots, 1 - self.power, means, roots)
 
 
 LINEAR = Gamma()

@@ -15,8 +15,8 @@ from fastsr.model.vectors import combine
 
 MOST_SHARPENING = 4.0
 
-_REACH = 6  # radii, within which the inverse has all but a thousandth of its weight for the usual amounts
-_TOLERANCE = 3e-3
+_REACH = 4.0  # radii, and one more for each unit of the amount, hold all but a thousandth of the inverse's weight
+_TOLERANCE = 5e-3  # of the inverse's norm, below which a separable term is left out
 
 
 class Sharpening(NamedTuple):
@@ -50,8 +50,10 @@ class Sharpening(NamedTuple):
 @lru_cache(maxsize=8)
 def _smoothing(sharpening: Sharpening, dtype: np.dtype[Any]) -> Blur:
     """Return the blur L for which the inverse is ``(1 + amount * L) / (1 + amount)``. Its taps are positive."""
-    waves = 2 * np.pi * np.fft.fftfreq(2 * round(_REACH * sharpening.radius) + 1)
-    transfer = ((1 + sharpening.amount) / sharpening.transfer(waves[:, None], waves) - 1) / sharpening.amount
-    terms = Blur.from_kernel(np.fft.fftshift(np.fft.ifft2(transfer).real), tolerance=_TOLERANCE).terms
+    amount, radius = sharpening
+    waves = 2 * np.pi * np.fft.fftfreq(2 * round((_REACH + amount) * radius) + 1)
+    transfer = ((1 + amount) / sharpening.transfer(waves[:, None], waves) - 1) / amount
+    kernel = np.fft.fftshift(np.fft.ifft2(transfer).real)
+    terms = Blur.from_kernel(kernel, tolerance=_TOLERANCE * (1 + amount) / max(amount, 0.1)).terms
     gain = sum(rows.sum() * columns.sum() for rows, columns in terms)
     return Blur([(rows / gain, columns) for rows, columns in terms], dtype)

@@ -68,11 +68,15 @@ def descend(
 
     for plane, part in reversed(list(enumerate(parts))):
         strength, start = float(strengths[plane] / strengths.max()), estimate.variable[part]
+        most = math.ceil(min(count * math.sqrt(strength), plan.faint_steps * strength)) if plane else count
+        if not most:
+            variable[part] = start
+            taken.insert(0, [])
+            continue
         problem = (
             objective.of_plane(plane) if apart else objective.problem(partial(frame_gradients, estimate, plan.loss))
         )
         coefficients = (replay and replay.coefficients[plane]) or None
-        most = math.ceil(min(count * math.sqrt(strength), plan.faint_steps * strength)) if plane else count
         most = len(coefficients) if coefficients else most
         unseen = _UNSEEN * plan.camera.sigma / strength
         found = minimize(

@@ -18,7 +18,8 @@ from fastsr.psf import PSF
 STEP = 3
 """Frame pixels between those that stand for all where a sample will do. It is odd, which keeps a mosaic."""
 
-_SPARE = 3  # frame pixels around a window, for the motion to be refined in
+# Frame pixels around a window, for the motion to be refined in. Patches are only a sample, and can spare their rim.
+_SPARE, _SPARE_OF_PATCHES = 3, 1
 _TEMPORARIES = 8
 
 
@@ -156,14 +157,15 @@ class Region:
         # Only the flow near a box can bring samples into it, so a fast thing widens no window elsewhere.
         furthest = 1.5 * motion.flow_reach(frames)[..., None]
         near = np.stack([points.min(axis=2) - furthest, points.max(axis=2) + furthest], axis=2)
-        spare = _SPARE + 1.5 * motion.flow_reach(frames, near)[..., None]
+        # Origins keep the phase of a mosaic, and give all tiles the same pixels at every `STEP`.
+        spare, period = (_SPARE, 2 * STEP) if len(self.corners) == 1 else (_SPARE_OF_PATCHES, self.burst.pitch)
+        spare = spare + 1.5 * motion.flow_reach(frames, near)[..., None]
         limit = np.array(self.burst.shape)
         first = np.clip(points.min(axis=2) - spare, 0, limit).astype(int).reshape(-1, 2)
         last = np.clip(points.max(axis=2) + spare + 1, 0, limit).astype(int).reshape(-1, 2)
-        # Such origins keep the phase of a mosaic, and give all tiles the same pixels at every `STEP`.
-        first -= first % (2 * STEP)
+        first -= first % period
         shape = np.clip((last - first).max(axis=0), 2, limit)
-        shape += (limit - shape) % (2 * STEP)
+        shape += (limit - shape) % period
         return np.minimum(first, limit - shape), (int(shape[0]), int(shape[1]))
 
     def _read(self, frames: Array) -> Batch:

@@ -72,7 +72,10 @@ def solve_region(
         folds, constant = without_excess(kept, estimate) if kept else fold_frames(estimate, plan.loss, watch)
         objective, before = Objective(estimate, folds, plan.prior), len(costs)
         recorded = replay[round_] if replay else None
-        estimate, recording = descend(estimate, objective, plan, count, recorded, partial(report, constant))
+        if kept and round_ < len(plan.steps) - 1:  # this round only finds the edges that a gamma makes bleed
+            estimate, recording = descend(estimate, objective, replace(plan, faint_steps=0), count, recorded)
+        else:
+            estimate, recording = descend(estimate, objective, plan, count, recorded, partial(report, constant))
         del folds, objective  # to make room for those of the next round
         recordings.append(recording)
         # Only a first step that is small shows that new weights and motion changed nothing.

@@ -12,7 +12,7 @@ from fastsr.kernels import weights as kernels
 from fastsr.losses import Loss, Robust
 from fastsr.model.fold import Fold
 from fastsr.model.sampler import Sampler
-from fastsr.model.vectors import dot
+from fastsr.model.vectors import combine, dot
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.flow_trust import with_flow_trust
 from fastsr.solve.region import Batch
@@ -115,7 +115,8 @@ def without_excess(term: DataTerm, estimate: Estimate) -> DataTerm:
     folds, constant = [], term.constant
     precisions = estimate.camera.noise.precisions(estimate.burst.channels) * np.ones(estimate.burst.planes)
     for fold, excess in zip(term.folds, estimate.excesses, strict=True):
-        folds.append(replace(fold, sums=fold.sums - fold.weighted(excess)))
+        weighted = fold.weighted(excess)
+        folds.append(replace(fold, sums=combine(1, fold.sums, -1, weighted, weighted)))
         for plane, precision in enumerate(precisions):
             part = np.s_[plane : plane + 1]
             constant -= precision * (dot(excess[part], fold.sums[part]) + dot(excess[part], folds[-1].sums[part])) / 2
