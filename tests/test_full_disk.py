@@ -169,3 +169,16 @@ def test_a_file_never_replaces_a_folder():
     with pytest.raises(IsADirectoryError), replacing("photos", overwrite=True) as draft:
         draft.write_text("new")
     assert contents() == before
+
+
+def test_a_file_that_appears_during_the_writing_is_kept():
+    with pytest.raises(FileExistsError), replacing("out.txt", overwrite=False) as draft:
+        draft.write_text("new")
+        Path("out.txt").write_text("mine")
+    assert contents() == {Path("out.txt"): b"mine"}
+
+
+def test_a_private_file_stays_private_when_it_is_replaced():
+    Path("out.png").touch(0o600)
+    image("out.png")
+    assert stat.S_IMODE(Path("out.png").stat().st_mode) == 0o600

@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -30,12 +31,13 @@ def replacing(path: str | os.PathLike[str], *, overwrite: bool) -> Iterator[Path
         try:
             yield draft
             for part in (*draft.rglob("*"), draft):
-                _flush(part)
+                flush(part)
+            require_place(target, overwrite=overwrite)  # again, since writing can take hours
             _move(draft, target)
         except OSError as error:
             error.add_note(f"{target} was not written")
             raise
-    _flush(target.parent)
+    flush(target.parent)
 
 
 @contextmanager
@@ -62,7 +64,8 @@ class _WithoutDescriptor(io.BufferedIOBase):
         return self._file.seek(offset, whence)
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
+    """Wait until what was written to a file, or the list of a folder, would outlast a loss of power."""
     if path.is_dir():
         with suppress(OSError):  # Windows and some network disks cannot flush a folder
             _synchronise(path, os.O_RDONLY)
@@ -79,6 +82,9 @@ def _synchronise(path: Path, access: int) -> None:
 
 
 def _move(draft: Path, target: Path) -> None:
+    if draft.is_file() and target.is_file():
+        with suppress(OSError):  # some disks have no permissions
+            shutil.copymode(target, draft)  # what was private stays so
     if not (draft.is_dir() and target.exists()):
         draft.replace(target)
         return
