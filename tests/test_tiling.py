@@ -1,3 +1,4 @@
+import os
 import shutil
 import tracemalloc
 from pathlib import Path
@@ -258,6 +259,27 @@ def unfinished(wide, tmp_path_factory):
 def test_it_refuses_to_resume_with_other_settings(wide, unfinished, options):
     with pytest.raises(ValueError, match="settings"):
         to_file(unfinished, wide, **options)
+
+
+def test_it_refuses_to_resume_with_another_middle_of_a_large_kernel(burst, tmp_path):
+    kernel = np.pad(np.ones((3, 3)), 15)
+    known = {"motion": burst.matrices, "noise": 2, "lighting": False, "prior": fastsr.priors.Huber(0.05, 3)}
+    with pytest.raises(fastsr.Cancelled):
+        to_file(tmp_path / "out.npy", burst.frames, psf=kernel, progress=lambda state: True, **known)
+    kernel[16, 16] = 2
+    with pytest.raises(ValueError, match="settings"):
+        to_file(tmp_path / "out.npy", burst.frames, psf=kernel, **known)
+
+
+def test_a_tile_is_on_the_disk_before_the_journal_lists_it(burst, tmp_path, monkeypatch):
+    listed, partial = [], tmp_path / "out.npy.partial"
+
+    def fsync(descriptor):
+        if partial.exists() and os.path.samestat(os.fstat(descriptor), partial.stat()):
+            listed.append(Path(f"{partial}.journal").read_text().count("\n") - 1)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    assert to_file(tmp_path / "out.npy", burst.frames).tiles == 1 and listed == [0]
 
 
 def test_it_refuses_to_resume_with_one_other_pixel(wide, unfinished):

@@ -1,17 +1,19 @@
 """The record of which tiles of an output on disk are finished, so that an interrupted run can go on.
 
-It is a text file: a line of JSON that identifies the run, then a line for each finished tile.
+It is a text file, named as the partial output with one more suffix: a line of JSON that identifies the run, then a line
+for each finished tile.
 """
 
 import json
 import logging
 import zlib
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fastsr.core.files import replacing
+from fastsr.core.files import flush, replacing
 from fastsr.core.grid import Box
 from fastsr.core.version import __version__
 from fastsr.model.burst import Burst
@@ -24,29 +26,23 @@ _log = logging.getLogger(__name__)
 
 
 def fingerprint(burst: Burst, plan: Plan) -> dict[str, int]:
-    """Return checksums of the frames and of the settings."""
-    camera, prior = plan.camera, (type(plan.prior).__name__, getattr(plan.prior, "__dict__", None))
-    solving = (
-        plan.grid,
-        prior,
-        plan.loss,
-        plan.solver,
-        plan.steps,
-        plan.ftol,
-        plan.faint_steps,
-        plan.unaliased,
-        plan.flow_rounds,
-        plan.joint,
-        plan.blocks,
-        plan.motion_error,
-    )
-    imaging = camera.psfs, camera.sharpening, camera.gamma, camera.ceiling, camera.reference, camera.noise
-    total = zlib.crc32(repr((solving, imaging, burst.dtype, burst.mosaic)).encode())
-    motion, lighting = camera.motion, camera.lighting
-    arrays = motion.matrices, motion.nodes, lighting.table, lighting.shading, camera.noise.sigmas, camera.frames
-    for array in (*arrays, camera.noise.shares, burst.pattern, camera.moment and camera.moment.mask, plan.start):
-        total = zlib.crc32(np.asarray(0 if array is None else array).tobytes(), total)
-    return {"frames": burst.stack.checksum(), "settings": total}
+    """Return checksums of the frames, and of all in the plan that bears on the image."""
+    # The rehearsal depends on the tiles, which may change. A prior of the user's may show only its address.
+    bearing = replace(plan, rehearsal=None, holdout_gain=None, decisions=())
+    prior = type(plan.prior).__name__, getattr(plan.prior, "__dict__", None)
+    settings = vars(bearing) | {"prior": prior}, burst.dtype, burst.mosaic, burst.pattern
+    return {"frames": burst.stack.checksum(), "settings": _checksum(settings)}
+
+
+def _checksum(value: Any) -> int:
+    """Return that of arrays, plain values, and records of them. The `repr` of a large array would leave most out."""
+    if isinstance(value, np.ndarray):
+        return zlib.crc32(value.tobytes())
+    if is_dataclass(value):
+        value = type(value).__name__, *(getattr(value, field.name) for field in fields(value))
+    elif isinstance(value, dict):
+        value = list(value.items())
+    return zlib.crc32(repr(list(map(_checksum, value)) if isinstance(value, tuple | list) else value).encode())
 
 
 def resume(path: Path, identity: dict[str, int]) -> dict[Box, Report]:
@@ -71,6 +67,7 @@ def resume(path: Path, identity: dict[str, int]) -> dict[Box, Report]:
 
 def record(path: Path, tile: Box, report: Report) -> None:
     """Note that a tile has been written."""
+    flush(path.with_suffix(""))  # or a loss of power could leave the note without the pixels
     entry = [tile.corner, tile.stop.tolist(), list(map(float, report.costs)), report.status, report.trusted.tolist()]
     with path.open("a") as file:
         file.write(json.dumps(entry) + "\n")
