@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from fastsr.core.arrays import Array, finite
 from fastsr.model.blur import Blur
@@ -23,6 +23,9 @@ WIDEST = 16.0
 """The greatest sigma, in frame pixels."""
 
 _PIXEL_REACH = 3 * 0.28  # frame pixels: that of a bare pixel. A narrower PSF differs only at waves that no frame shows.
+_SLOW = 0.5  # radians a frame pixel: the wave by which widths are compared
+_TAP_REACH = 0.85  # of a PSF's reach; taps that are fitted need not reach as far as taps that are sampled
+_NEGLIGIBLE = 1e-3  # of a kernel's peak
 
 
 @cache
@@ -40,16 +43,28 @@ class PSF(ABC):
 
     @abstractmethod
     def transfer(self, rows: Array, columns: Array, scale: Array) -> Array:
-        """Return what a wave of the given angular frequencies, in radians a frame pixel, is multiplied by."""
+        """Return what a wave is multiplied by, given its radians a frame pixel along each axis."""
 
     @abstractmethod
     def reach(self, scale: Array) -> float:
         """Return the radius beyond which the blur is negligible, in frame pixels."""
 
-    def width(self, scale: Array) -> float:
-        """Return the sigma of the Gaussian that damps a slow wave as much, in frame pixels."""
-        damping = np.abs(self.transfer(np.array([0.5, 0]), np.array([0, 0.5]), scale)).prod()
-        return float(2 * np.sqrt(max(-np.log(damping + 1e-300), 0)))
+    def width(self, scale: ArrayLike) -> float:
+        """Return the sigma of the Gaussian that damps a slow wave as much, in frame pixels.
+
+        Parameters
+        ----------
+        scale : float or (float, float)
+            That of the output, in whose pixels a `Kernel` may be given.
+
+        Examples
+        --------
+        >>> round(Gaussian(0.4).width(2), 3)
+        0.4
+        """
+        rows, columns = _SLOW * np.eye(2)
+        damping = np.abs(self.transfer(rows, columns, np.full(2, scale, float))).prod()
+        return float(np.sqrt(max(-np.log(damping + 1e-300), 0)) / _SLOW)
 
     def blur(self, scale: Array, dtype: DTypeLike, jacobian: Array | None = None, sampling: float = BILINEAR) -> Blur:
         """Return the blur on a grid that, together with bilinear sampling, makes this PSF.
@@ -76,8 +91,7 @@ def _fitted(
 ) -> Blur:
     scale, jacobian = np.array(factors), np.reshape(entries, (2, 2))
     reach = psf.reach(scale) * np.linalg.norm(jacobian, 2)
-    # Taps that are fitted need not reach as far as taps that are sampled.
-    frequencies, fit = _fitting(max(int(0.85 * reach + 0.75), 1))
+    frequencies, fit = _fitting(max(int(_TAP_REACH * reach + 0.75), 1))
     down, right = frequencies[:, None], frequencies
     transfer = psf.transfer(
         down * jacobian[0, 0] + right * jacobian[1, 0], down * jacobian[0, 1] + right * jacobian[1, 1], scale
@@ -119,9 +133,8 @@ class Gaussian(PSF):
     def transfer(self, rows: Array, columns: Array, scale: Array) -> Array:  # noqa: D102
         sigmas = np.broadcast_to(self.sigma, 2)
         sine, cosine = np.sin(np.radians(self.angle)), np.cos(np.radians(self.angle))
-        exponent = (sigmas[0] * (cosine * rows - sine * columns)) ** 2 + (
-            sigmas[1] * (sine * rows + cosine * columns)
-        ) ** 2
+        down, right = cosine * rows - sine * columns, sine * rows + cosine * columns
+        exponent = (sigmas[0] * down) ** 2 + (sigmas[1] * right) ** 2
         # An output pixel is a small square itself, so the frame's may have that much more variance than sigma.
         sides = np.minimum(self.fill or 0.0, np.sqrt(12 * sigmas.min() ** 2 + scale**-2.0))
         exponent = exponent - ((sides[0] * rows) ** 2 + (sides[1] * columns) ** 2) / 12
@@ -157,10 +170,10 @@ class Kernel(PSF):
         object.__setattr__(self, "values", values / values.sum())
 
     def _places(self, scale: Array) -> tuple[list[Array], Array]:
+        """Return where the rows and the columns lie, in frame pixels, and how many of each a frame pixel has."""
         density = np.broadcast_to(self.oversampling or scale, 2)
-        return [
-            (np.arange(size) - (size - 1) / 2) / density[axis] for axis, size in enumerate(self.values.shape)
-        ], density
+        places = [(np.arange(size) - (size - 1) / 2) / density[axis] for axis, size in enumerate(self.values.shape)]
+        return places, density
 
     def transfer(self, rows: Array, columns: Array, scale: Array) -> Array:  # noqa: D102
         (down, right), density = self._places(scale)
@@ -172,7 +185,7 @@ class Kernel(PSF):
     def reach(self, scale: Array) -> float:  # noqa: D102
         (down, right), density = self._places(scale)
         distances = np.maximum.outer(np.abs(down), np.abs(right))
-        return float(distances[np.abs(self.values) > 1e-3 * self.values.max()].max() + 0.5 / density.min())
+        return float(distances[np.abs(self.values) > _NEGLIGIBLE * self.values.max()].max() + 0.5 / density.min())
 
 
 @dataclass(frozen=True)
@@ -288,11 +301,15 @@ def per_frame(psf: PSFLike, count: int) -> tuple[PSF, ...]:
     """Return the PSF of each of `count` frames from any form that the `psf` keyword takes."""
     if isinstance(psf, PSF):
         return (psf,) * count
-    if isinstance(psf, Real) or (isinstance(psf, np.ndarray) and not psf.ndim):
+    if (isinstance(psf, Real) and not isinstance(psf, bool)) or (isinstance(psf, np.ndarray) and not psf.ndim):
         return (Gaussian(float(psf)),) * count
     if not isinstance(psf, (list, tuple, np.ndarray)) or not len(psf):
         raise ValueError(f"psf must be a sigma, a kernel, an object of fastsr.psf or one for each frame, not {psf!r}")
-    if np.ndim(psf[0]) == 1:
+    # A list with a pair for each frame holds sigmas, where an array of that shape is a kernel.
+    pairs = not isinstance(psf, np.ndarray) and len(psf) == count and np.shape(psf[0]) == (2,)
+    if pairs and count <= 2:
+        raise ValueError("psf may be sigmas for each frame or a kernel: use fastsr.psf.Gaussian or Kernel to say which")
+    if np.ndim(psf[0]) == 1 and not pairs:
         return (Kernel(np.asarray(psf)),) * count
     if len(psf) == 2 != count and isinstance(psf[0], Real):
         return (Gaussian((float(psf[0]), float(psf[1]))),) * count

@@ -60,6 +60,9 @@ def test_an_oversampled_kernel_equals_the_gaussian_it_was_drawn_from():
         (np.array(0.5), Gaussian(0.5)),
         ((0.3, 0.6), Gaussian((0.3, 0.6))),
         ([0.3, 0.4, 0.5], [Gaussian(0.3), Gaussian(0.4), Gaussian(0.5)]),
+        ([(0.3, 0.6), (0.4, 0.5), 0.7], [Gaussian((0.3, 0.6)), Gaussian((0.4, 0.5)), Gaussian(0.7)]),
+        ([(0.3, 0.6)] * 3, Gaussian((0.3, 0.6))),
+        (np.ones((3, 2)), Kernel(np.ones((3, 2)))),
         ([[1, 2], [3, 4]], Kernel(np.array([[1, 2], [3, 4]]))),
         (np.arange(27).reshape(3, 3, 3), [Kernel(each) for each in np.arange(27).reshape(3, 3, 3)]),
     ],
@@ -67,6 +70,12 @@ def test_an_oversampled_kernel_equals_the_gaussian_it_was_drawn_from():
 def test_short_forms(short, explicit):
     motion, x = Motion.from_shifts(np.full((3, 2), 0.2)), np.random.default_rng(0).random(256)
     assert_array_equal(*(ImagingOperator((8, 8), 2, motion, psf) @ x for psf in (short, explicit)))
+
+
+@pytest.mark.parametrize("psf", [True, False, (0.3, 0.6), [(0.3, 0.6), (0.4, 0.5)]], ids=str)
+def test_a_form_with_no_one_meaning_is_refused(psf):
+    with pytest.raises(ValueError, match="psf"):
+        ImagingOperator((8, 8), 2, Motion.from_shifts(np.zeros((2, 2))), psf)
 
 
 @pytest.mark.parametrize("sigma", [0.3, 0.45, 0.7, 1.1])
