@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 import fastsr
+from fastsr.model.stack import Stack
 
 
 def restore(frames, **options):
@@ -117,7 +118,15 @@ def test_what_lies_under_a_mask_does_not_matter(burst, clean, usable):
 
 
 def test_one_mask_serves_all_frames(burst, usable):
-    assert_array_equal(*(restore(burst.frames, masks=masks).image for masks in (usable[1], [usable[1]] * 10)))
+    expected = restore(burst.frames, masks=usable[1]).image
+    for masks in ([usable[1]] * 10, usable[1].tolist()):
+        assert_array_equal(restore(burst.frames, masks=masks).image, expected)
+
+
+def test_the_full_weight_of_a_large_mask_is_found_beside_a_gap():
+    mask = np.full((1000, 2000), 255, np.uint8)
+    mask[300:700] = 0
+    assert Stack(np.zeros((1, *mask.shape), np.uint8), mask).full_weight() == 255
 
 
 @pytest.mark.parametrize("as_nan", [False, True], ids=["mask", "nan"])

@@ -18,6 +18,7 @@ STRIP = 1 << 22
 """How many pixels of a frame are read at once, where all of it is needed."""
 
 _GOLDEN = (5**0.5 - 1) / 2
+_MOST_COLOURS = 4  # a last axis this short holds RGB or RGBA, and not the columns of a frame
 _WINDOW = 128  # pixels on each side of the centre in which the density is measured
 _WEIGHED_FRAMES = 7  # whose masks tell what a full weight is
 
@@ -32,6 +33,7 @@ class Sample(NamedTuple):
 
 
 def _density(weights: Array | None) -> float:
+    """Return the `Sample.density` in the middle of a strip."""
     if weights is None:
         return 1.0
     rows, columns = (slice(max(side // 2 - _WINDOW, 0), side // 2 + _WINDOW) for side in weights.shape)
@@ -71,7 +73,8 @@ def _stacked(source: Any, name: str) -> Any:
     stack = source if hasattr(source, "shape") and hasattr(source, "dtype") else _Listed(source, name)
     if np.dtype(stack.dtype).kind not in "buif":
         raise TypeError(f"{name} must hold real numbers, not {stack.dtype}")
-    return stack
+    # A list of rows is one mask for all frames.
+    return np.array(stack.frames) if isinstance(stack, _Listed) and len(stack.shape) == 2 else stack
 
 
 def depth_is_not_time(planes: int) -> str:
@@ -101,11 +104,11 @@ class Stack:
             raise ValueError(f"there are no frames, or they are empty: the shape is {shape}")
         if len(shape) not in (3, 4):
             raise ValueError(f"frames must have shape (frame, row, col) or (frame, row, col, channel), not {shape}")
-        if len(shape) == 3 and shape[2] <= 4:
+        if len(shape) == 3 and shape[2] <= _MOST_COLOURS:
             raise ValueError(f"shape {shape} looks like one colour image; pass a stack of frames, or [image] for one")
-        if min(shape[1:3]) <= 4:
-            hint = "; channels go last" if len(shape) == 4 else ""
-            raise ValueError(f"frames of {shape[1]} by {shape[2]} pixels are too small: a side needs at least 5{hint}")
+        if min(shape[1:3]) <= _MOST_COLOURS:
+            hint = f"a side needs at least {_MOST_COLOURS + 1}" + ("; channels go last" if len(shape) == 4 else "")
+            raise ValueError(f"frames of {shape[1]} by {shape[2]} pixels are too small: {hint}")
         if problem := excess(shape):
             raise ValueError(f"{problem}: the shape is {shape}")
         if self.masks is not None and tuple(self.masks.shape) not in (shape[:3], shape[1:3]):
@@ -133,12 +136,8 @@ class Stack:
     def __getstate__(self) -> dict[str, Any]:
         # A memory map of a whole file goes to another process by name, not by value.
         state, frames = self.__dict__, self.frames
-        if (
-            isinstance(frames, np.memmap)
-            and isinstance(frames.base, mmap.mmap)
-            and frames.mode != "c"
-            and frames.filename
-        ):
+        whole = isinstance(frames, np.memmap) and isinstance(frames.base, mmap.mmap)
+        if whole and frames.mode != "c" and frames.filename:
             order = "C" if frames.flags.c_contiguous else "F"
             return state | {"frames": (frames.filename, frames.dtype, "r", frames.offset, frames.shape, order)}
         return state
@@ -146,20 +145,23 @@ class Stack:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state | ({"frames": np.memmap(*state["frames"])} if isinstance(state["frames"], tuple) else {})
 
+    def _mask(self, frame: int, rows: slice, columns: slice = slice(None)) -> Any:
+        assert self.masks is not None
+        return self.masks[frame, rows, columns] if len(self.masks.shape) == 3 else self.masks[rows, columns]
+
     def window(self, frame: int, rows: slice, columns: slice = slice(None)) -> tuple[Array, Array | None]:
         """Return a (row, col, channel) window where it is stored, and its weights, which are zero without data."""
         window, weights = self.frames[frame, rows, columns], None
         module = module_of(window)
         values = module.atleast_3d(module.asarray(window))
         if self.masks is not None:
-            weights = to_module(self.masks[(frame, rows, columns)[-len(self.masks.shape) :]], module)
+            weights = to_module(self._mask(frame, rows, columns), module)
             if weights.dtype.kind != "b" and not (np.isfinite(weights) & (weights >= 0)).all():
                 raise ValueError(f"masks must be finite and not negative, but that of frame {frame} is not")
         usable = ~np.atleast_3d(np.ma.getmaskarray(window)) if np.ma.is_masked(window) else None
         low, high = self.valid
-        if (values.dtype.kind == "f" or self.defects.fills) and not low < float(values.min()) <= float(
-            values.max()
-        ) < high:
+        doubtful = values.dtype.kind == "f" or self.defects.fills
+        if doubtful and not low < float(values.min()) <= float(values.max()) < high:  # NaN fails this too
             valid = (values > np.float64(low)) & (values < np.float64(high))
             usable = valid if usable is None else usable & valid
         if self.calibration is not None:  # only now, for it would disguise the values that stand for no data
@@ -175,11 +177,14 @@ class Stack:
             weights = whole if weights is None else whole * weights
         return values, weights
 
-    def _strips(self, frame: int) -> Iterator[tuple[Array, Array | None]]:
-        """Yield a frame in strips, from its middle outwards."""
+    def _strip_rows(self) -> list[slice]:
+        """Return the rows of each strip of a frame, from its middle outwards."""
         height, rows = self.shape[1], min(max(STRIP // self.shape[2], 2), self.shape[1])
-        for top in sorted(range(0, height, rows), key=lambda top: abs(2 * top + rows - height)):
-            yield self.window(frame, slice(top, top + rows))
+        tops = sorted(range(0, height, rows), key=lambda top: abs(2 * top + rows - height))
+        return [slice(top, top + rows) for top in tops]
+
+    def _strips(self, frame: int) -> Iterator[tuple[Array, Array | None]]:
+        return (self.window(frame, rows) for rows in self._strip_rows())
 
     def sample(self, frame: int, count: int) -> Sample | None:
         """Return about `count` usable pixels of a frame, if it has any."""
@@ -200,13 +205,15 @@ class Stack:
         """Return the greatest weight of a usual frame. A few wild weights, or a frame of them, do not count."""
         if self.masks is None or np.dtype(self.masks.dtype).kind == "b":
             return 1.0
-        rows, tops = max(STRIP // self.shape[2] // _WEIGHED_FRAMES, 1), []
-        top = max(self.shape[1] - rows, 0) // 2
+        height, greatest = max(STRIP // self.shape[2] // _WEIGHED_FRAMES, 1), []
+        top = max(self.shape[1] - height, 0) // 2
         for frame in np.unique(np.linspace(0, self.shape[0] - 1, _WEIGHED_FRAMES).astype(int)).tolist():
-            weights = to_module(self.masks[(frame, slice(top, top + rows), slice(None))[-len(self.masks.shape) :]])
-            if len(usable := weights[np.isfinite(weights) & (weights > 0)]):
-                tops.append(np.quantile(usable, 0.99, method="higher"))
-        return float(np.quantile(tops, 0.5, method="higher")) if tops else 1.0
+            for rows in (slice(top, top + height), *self._strip_rows()):  # the middle tells, unless it is all masked
+                weights = to_module(self._mask(frame, rows))
+                if len(usable := weights[np.isfinite(weights) & (weights > 0)]):
+                    greatest.append(np.quantile(usable, 0.99, method="higher"))
+                    break
+        return float(np.quantile(greatest, 0.5, method="higher")) if greatest else 1.0
 
     def checksum(self) -> int:
         """Return a checksum of every pixel and mask."""
