@@ -14,7 +14,7 @@ MATRICES = np.array([np.eye(3), dense.about_centre(SHAPE, (1, -2), 20, 1.1, 0.1,
 def test_shifts_are_row_and_column_and_matrices_act_on_x_and_y():
     motion = Motion.from_shifts([(1, 2)])
     assert_array_equal(motion.matrices[0] @ (10, 20, 1), (12, 21, 1))
-    assert_array_equal(motion.apply(np.array([[20.0, 10]])), [[[21, 12]]])
+    assert_array_equal(motion.apply([(20, 10)]), [[[21, 12]]])
 
 
 def test_motion_takes_a_point_of_the_frame_to_the_reference():
@@ -55,8 +55,11 @@ def test_motion_does_not_follow_later_changes_of_its_source():
     assert_array_equal(pickle.loads(pickle.dumps(motion)).matrices, MATRICES)
 
 
-def test_selecting_renumbers_the_failures():
+@pytest.mark.parametrize(
+    ("frames", "lost"), [([2, 0], 0), ([0, -1], 1), ([True, False, True], 1), (slice(1, None), 1)], ids=str
+)
+def test_selecting_renumbers_the_failures(frames, lost):
     motion = Motion(Motion.from_shifts([(0, 0), (1, 1), (2, 2)]).matrices, failures={2: "lost"})
-    chosen = motion.select(np.array([2, 0]))
-    assert chosen.failures == {0: "lost"}
-    assert_array_equal(chosen.matrices, motion.matrices[[2, 0]])
+    chosen = motion.select(frames)
+    assert chosen.failures == {lost: "lost"}
+    assert_array_equal(chosen.matrices, motion.matrices[frames])

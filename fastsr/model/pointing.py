@@ -1,19 +1,21 @@
 """Where the frames lie according to their world coordinates, before any pixel is looked at."""
 
 from dataclasses import replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from fastsr.core.arrays import Array, Shape
 from fastsr.core.grid import transform
 from fastsr.model.motion import Motion
-from fastsr.model.motion.models import GENERATORS, centring, nearest_in_frame
-from fastsr.model.motion.motion import FURTHEST, MOST_ZOOM, node_shape
+from fastsr.model.motion.models import GENERATORS, centring, nearest_in_frame, richest
+from fastsr.model.motion.motion import FURTHEST, MOST_ZOOM, node_points, node_shape
 
 _EXACT = 0.01  # frame pixels that a simpler model may leave out
 _SAMPLES = 7  # points a side that a matrix is fitted to
 _NODES = 32  # a side, for a distortion. Between them it is bilinear to a thousandth of its size
+_CLOSEST = 4  # frame pixels between two of those nodes
+_PROBES = 10  # points a side by which an overlap is measured
 _UNKNOWN = "its world coordinates do not place it"
 
 
@@ -38,6 +40,14 @@ class _Matrices:
         return transform(np.linalg.inv(self.matrices[reference]) @ self.matrices[frame], points)
 
 
+class _Fit(NamedTuple):
+    """The matrix of the simplest model that fits a frame's coordinates, or else the best homography."""
+
+    matrix: Array
+    model: str
+    distorted: bool
+
+
 class Pointing:
     """The motion that coordinates imply, towards any frame."""
 
@@ -46,27 +56,28 @@ class Pointing:
             given = _Matrices((given if isinstance(given, Motion) else Motion.from_matrices(given)).matrices, shape)
         if len(given.shapes) != count or (given.shapes > shape).any():
             raise ValueError(f"pointing does not describe {count} frames of shape {shape}")
-        self._coordinates, self._shape, self._known = given, shape, dict[tuple[int, int], Any]()
+        self._coordinates, self._shape, self._known = given, shape, dict[tuple[int, int], _Fit | None]()
         self.shapes: Array = given.shapes
 
     def motion(self, reference: int, frames: Array) -> Motion:
         """Return the motion of some frames, with a flow only for distortion. The others have the identity."""
-        matrices, failures, bent = np.tile(np.eye(3), (len(self.shapes), 1, 1)), {}, list[int]()
-        simplest = 0
+        matrices, failures = np.tile(np.eye(3), (len(self.shapes), 1, 1)), {}
+        model, distorted = "translation", []
         for frame in frames[frames != reference].tolist():
             if (frame, reference) not in self._known:
                 self._known[frame, reference] = self._fit(frame, reference)
             if (fit := self._known[frame, reference]) is None:
                 failures[frame] = _UNKNOWN
                 continue
-            matrices[frame], model, exact = fit
-            simplest, bent = max(simplest, model), bent if exact else [*bent, frame]
-        motion = Motion(matrices, model=list(GENERATORS)[simplest], failures=failures)
-        return self._with_distortion(motion, reference, bent) if bent else motion
+            matrices[frame], model = fit.matrix, richest(model, fit.model)
+            if fit.distorted:
+                distorted.append(frame)
+        motion = Motion(matrices, model=model, failures=failures)
+        return self._with_distortion(motion, reference, distorted) if distorted else motion
 
-    def _fit(self, frame: int, reference: int) -> tuple[Array, int, bool] | None:
-        """Return the matrix of the simplest model that fits, the number of that model, and whether it does fit."""
-        points = np.indices((_SAMPLES, _SAMPLES)).reshape(2, -1).T / (_SAMPLES - 1) * (self.shapes[frame] - 1)
+    def _fit(self, frame: int, reference: int) -> _Fit | None:
+        """Return None if the coordinates leave most of a frame unknown, or zoom it out of all proportion."""
+        points = node_points((_SAMPLES, _SAMPLES), 1) / (_SAMPLES - 1) * (self.shapes[frame] - 1)
         reached = self._coordinates.carry(points, frame, reference)
         if (known := (np.abs(reached) < FURTHEST / 2).all(axis=1)).sum() < 2 * _SAMPLES:
             return None
@@ -75,16 +86,16 @@ class Pointing:
         stretches = np.linalg.svd(Motion(fitted[None]).jacobians(points[:1])[0, 0], compute_uv=False)
         if not 1 / MOST_ZOOM < stretches[1] <= stretches[0] < MOST_ZOOM:
             return None
-        for number, model in enumerate(GENERATORS):
+        for model in GENERATORS:
             matrix = nearest_in_frame(fitted[None], model, self._shape)[0]
             if np.abs(transform(matrix, points) - reached).max() < _EXACT:
-                return matrix, number, True
-        return fitted, len(GENERATORS) - 1, False
+                return _Fit(matrix, model, distorted=False)
+        return _Fit(fitted, "homography", distorted=True)
 
     def _with_distortion(self, motion: Motion, reference: int, frames: list[int]) -> Motion:
-        spacing = max(max(self._shape) // _NODES, 4)
+        spacing = max(max(self._shape) // _NODES, _CLOSEST)
         shape = node_shape(self._shape, spacing)
-        points = np.indices(shape, float).reshape(2, -1).T * spacing
+        points = node_points(shape, spacing)
         nodes = np.zeros((len(motion), 2, *shape), np.float32)
         for frame in frames:
             left = self._coordinates.carry(points, frame, reference) - transform(motion.matrices[frame], points)
@@ -106,5 +117,5 @@ def _homography(points: Array, reached: Array, shape: Shape) -> Array:
 
 def overlaps(matrices: Array, shape: Shape) -> Array:
     """Return the share of each frame that lies within the reference."""
-    reached = transform(matrices, (np.indices((10, 10)).reshape(2, -1).T + 0.5) / 10 * shape)
+    reached = transform(matrices, (node_points((_PROBES, _PROBES), 1) + 0.5) / _PROBES * shape)
     return np.asarray(((reached >= 0) & (reached < shape)).all(axis=2).mean(axis=1))

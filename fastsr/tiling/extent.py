@@ -10,20 +10,22 @@ from fastsr.core.devices import to_module
 from fastsr.core.grid import Box, Grid, affine, corners, transform
 from fastsr.model.burst import Burst
 from fastsr.model.motion import Motion
-from fastsr.model.motion.motion import node_shape
+from fastsr.model.motion.motion import node_points, node_shape
 from fastsr.model.sampler import Sampler
 from fastsr.solve.plan import Plan
 from fastsr.tiling.tiles import split
 
 _SLIVER = 0.05  # frame pixels by which a frame may stick out and add no row to the output
 _SIDE = 1024  # output pixels of a piece of the weight map
+_OUTLINE = 9  # points along each edge of a frame, which a flow may bend
+_CLOSEST = 4  # output pixels between two nodes of an inverted flow
 
 
 def with_extent(burst: Burst, plan: Plan, extent: str) -> Plan:
     """Return the plan for an output that covers the ``"union"`` of the frames, or the reference without padding."""
     old, camera = plan.grid, plan.camera
     if extent == "union":
-        outline = np.array([(side, along) for side in (0, 1) for along in np.linspace(0, 1, 9)])
+        outline = np.array([(side, along) for side in (0, 1) for along in np.linspace(0, 1, _OUTLINE)])
         points = np.vstack([outline, outline[:, ::-1]]) * burst.shapes[camera.frames, None] - 0.5
         reached = camera.motion.select(camera.frames).apply(points).reshape(-1, 2) + 0.5
         box = Box.between(np.floor(reached.min(axis=0) + _SLIVER), np.ceil(reached.max(axis=0) - _SLIVER))
@@ -73,7 +75,7 @@ def _masks(burst: Burst, plan: Plan, tile: Box, *, weighted: bool) -> Iterator[t
             continue
         mask = burst.stack.window(frame, *window.slices())[1]
         if mask is None:
-            image = np.ones((2, 2), np.float32)
+            image = np.ones((2, 2), np.float32)  # its edges extend to the bounds
         else:
             image = np.ascontiguousarray(to_module(burst.weights_of(mask) if weighted else mask > 0), np.float32)
         bounds = -0.5, window.shape[0] - 0.5, -0.5, window.shape[1] - 0.5
@@ -86,9 +88,9 @@ def _inverse(motion: Motion, to_reference: Array, tile: Box) -> Motion:
     inverse = np.linalg.inv(motion.matrices[0])
     if not motion.dense:
         return Motion((inverse @ to_reference)[None])
-    spacing = max(motion.spacing, 4)
+    spacing = max(motion.spacing, _CLOSEST)
     shape = node_shape(tile.shape, spacing)
-    points = transform(to_reference, np.indices(shape, float).reshape(2, -1).T * spacing)
+    points = transform(to_reference, node_points(shape, spacing))
     found = plain = transform(inverse, points)
     for _ in range(2):
         found = transform(inverse, points - motion.apply(found)[0] + transform(motion.matrices[0], found))

@@ -21,6 +21,9 @@ GENERATORS = {
 }
 """From the simplest model on, the directions in which a matrix of each can change."""
 
+_LEAST_DEPTH = 0.3  # that of a frame's nearest corner over that of its furthest
+_MOST_AREA = 50.0  # the factor by which a frame's area may grow or shrink
+
 
 @dataclass(frozen=True)
 class Blocks:
@@ -46,6 +49,11 @@ class Blocks:
             for value, least in ((self.size, 2), (self.window, 1))
         ):
             raise ValueError("the size and the window of Blocks must be whole numbers from 2 and from 1, up to 1024")
+
+
+def richest(*models: str) -> str:
+    """Return the one of some models that holds all the others."""
+    return max(models, key=[*GENERATORS, "dense"].index)
 
 
 def centring(frame_shape: Shape) -> Array:
@@ -85,8 +93,13 @@ def anchored(matrices: Array, anchors: Array, model: str, frame_shape: Shape) ->
     return np.asarray(result / result[:, 2:, 2:])
 
 
+def corner_depths(matrices: Array, frame_shape: Shape) -> Array:
+    """Return the (K, 4) divisors that matrices have at a frame's corners. They are zero at the horizon."""
+    return np.asarray(matrices[:, 2, 1::-1] @ corners(frame_shape).T + matrices[:, 2, 2:])
+
+
 def plausible(matrices: Array, frame_shape: Shape) -> Array:
     """Return which matrices neither mirror the frame, nor crush it, nor tilt it towards the horizon."""
-    depths = matrices[:, 2, 1::-1] @ corners(frame_shape).T + matrices[:, 2, 2:]
-    areas = np.linalg.det(matrices)
-    return np.asarray((depths.min(axis=1) > 0.3 * depths.max(axis=1)) & (areas > 0.02) & (areas < 50))
+    depths, areas = corner_depths(matrices, frame_shape), np.linalg.det(matrices)
+    facing = depths.min(axis=1) > _LEAST_DEPTH * depths.max(axis=1)
+    return np.asarray(facing & (areas > 1 / _MOST_AREA) & (areas < _MOST_AREA))

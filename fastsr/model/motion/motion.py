@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from fastsr.core.arrays import Array, Shape, finite
 from fastsr.core.grid import affine, corners, resizing, transform
 from fastsr.model.motion import storage
+from fastsr.model.motion.models import corner_depths
 
 FURTHEST = 1e7
 """Frame pixels by which a frame may move: far more than a frame spans, and far less than kernels can count."""
@@ -19,6 +20,11 @@ MOST_ZOOM = 64
 def node_shape(frame_shape: Shape, spacing: int) -> Shape:
     """Return the shape of the grid of nodes that covers a frame."""
     return max(-(-(frame_shape[0] - 1) // spacing), 1) + 1, max(-(-(frame_shape[1] - 1) // spacing), 1) + 1
+
+
+def node_points(shape: Shape, spacing: int) -> Array:
+    """Return where the nodes of a grid of some shape lie, as (n, 2) in (row, col)."""
+    return np.asarray(np.indices(shape, float).reshape(2, -1).T * spacing)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +88,11 @@ class Motion:
     def from_flow(cls, flow: ArrayLike) -> "Motion":
         """Make motion from the ``(row, col)`` displacement that takes each pixel to the reference.
 
-        `flow` has shape (K, 2, rows, cols), a stack of what ``skimage.registration`` returns, or (K, rows, cols, 2).
+        Parameters
+        ----------
+        flow : (K, 2, rows, cols) or (K, rows, cols, 2) array_like
+            The first is a stack of what ``skimage.registration`` returns. OpenCV's is in ``(x, y)``, so pass
+            ``flow[..., ::-1]``.
         """
         array = finite(flow, "flow", np.float32)
         if array.ndim != 4 or 2 not in (array.shape[1], array.shape[3]) or not array.size:
@@ -125,9 +135,20 @@ class Motion:
     def __len__(self) -> int:
         return len(self.matrices)
 
-    def select(self, frames: Array) -> "Motion":
-        """Return the motion of the frames with the given indices."""
-        failures = {new: self.failures[old] for new, old in enumerate(frames) if old in self.failures}
+    def failed(self, frames: Array) -> Array:
+        """Return which of the frames with the given indices are among the `failures`."""
+        return np.isin(frames, list(self.failures))
+
+    def select(self, frames: Array | list[int] | slice) -> "Motion":
+        """Return the motion of some frames, with their `failures` numbered anew.
+
+        Parameters
+        ----------
+        frames : indices, booleans or a slice
+            What would select them from a stack.
+        """
+        numbers = np.arange(len(self))[frames].tolist() if self.failures else []
+        failures = {new: self.failures[old] for new, old in enumerate(numbers) if old in self.failures}
         nodes = None if self.nodes is None else self.nodes[frames]
         return replace(self, matrices=self.matrices[frames], nodes=nodes, failures=failures)
 
@@ -141,18 +162,28 @@ class Motion:
         if self.nodes is None:
             return motion
         spacing = max(round(self.spacing * factors.mean()), 1)
-        places = np.indices(layout := node_shape(shape, spacing)).reshape(2, -1).T * spacing
-        places = transform(resizing(1 / factors), places)
+        places = transform(resizing(1 / factors), node_points(layout := node_shape(shape, spacing), spacing))
         flow = np.moveaxis((self.apply(places) - transform(self.matrices, places)) * factors, 2, 1)
         return replace(motion, nodes=np.array(flow.reshape(-1, 2, *layout), np.float32, order="C"), spacing=spacing)
 
     def flow(self, frame_shape: Shape) -> Array:
         """Return the (K, 2, rows, cols) displacement that takes each pixel to the reference, in ``(row, col)``."""
-        points = np.indices(frame_shape, float).reshape(2, -1).T
+        points = node_points(frame_shape, 1)
         return np.asarray(np.moveaxis(self.apply(points) - points, 2, 1).reshape(len(self), 2, *frame_shape))
 
-    def apply(self, points: Array) -> Array:
-        """Take ``(row, col)`` points of each frame, (n, 2) or (K, n, 2), to the reference, as (K, n, 2)."""
+    def apply(self, points: ArrayLike) -> Array:
+        """Take points of each frame to the reference.
+
+        Parameters
+        ----------
+        points : (n, 2) or (K, n, 2) array_like
+            In ``(row, col)``: the same for all frames, or those of each.
+
+        Returns
+        -------
+        (K, n, 2) ndarray
+        """
+        points = np.asarray(points)
         mapped = transform(self.matrices, points)
         if self.nodes is not None:
             from scipy.ndimage import map_coordinates
@@ -175,8 +206,7 @@ class Motion:
             raise ValueError(f"the motion describes {len(self)} frames, but there are {count}")
         if self.nodes is not None and self.nodes.shape != (len(self), 2, *node_shape(frame_shape, self.spacing)):
             raise ValueError(f"the flow of shape {self.nodes.shape} does not fit frames of shape {frame_shape}")
-        depths = self.matrices[:, 2, 1::-1] @ corners(frame_shape).T + self.matrices[:, 2, 2:]
-        if not (ahead := (depths > 0).all(axis=1)).all():
+        if not (ahead := (corner_depths(self.matrices, frame_shape) > 0).all(axis=1)).all():
             raise ValueError(f"the motion matrix of frame {np.argmin(ahead)} sends part of the frame to infinity")
         distances = np.abs(transform(self.matrices, corners(frame_shape))).max(axis=(1, 2))
         if not (near := distances + self.flow_reach(np.arange(len(self)))[:, 0] < FURTHEST).all():
