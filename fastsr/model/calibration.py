@@ -8,19 +8,20 @@ from fastsr.core.arrays import Array
 from fastsr.core.devices import module_of, to_module
 
 _DEAD = 0.05  # of the usual response. Dividing by less would leave twenty times the noise
+_WILD = 2.0  # times the usual response, from which a pixel has no say in the level of a flat
+_HOT = 0.5  # of the saturation. A pixel that less light clips is hot, and is masked where it is clipped
 _STRIP = 1 << 22  # samples of all frames of a stack that are combined at once
 _SAMPLE = 200  # rows and columns on which the level of a flat is measured, about
 
 
 class Calibration(NamedTuple):
-    """Both are (row, col, channel or 1), and NaN where the sensor is dead."""
+    """A dark frame and a flat field. Both are (row, col, channel or 1), and NaN where the sensor is dead."""
 
     dark: Array | None
     flat: Array | None
     """Its mean is 1 in each colour, so that it keeps the frames' units."""
-
     saturation: float | None = None
-    """The stored value from which samples are clipped. No correction makes them known, so they stay that high."""
+    """The stored value from which samples are clipped; by default the greatest of an integer type."""
 
     @classmethod
     def of(cls, dark: Any, flat: Any, shape: tuple[int, ...], pitch: int) -> "Calibration":
@@ -32,12 +33,16 @@ class Calibration(NamedTuple):
 
     def applied(self, values: Array, rows: slice, columns: slice) -> Array:
         """Return a (row, col, channel) window as an ideal sensor would have given it."""
-        module = module_of(values)
+        module, saturation = module_of(values), self.saturation
+        if saturation is None and values.dtype.kind in "ui":
+            saturation = np.iinfo(values.dtype).max
         with np.errstate(over="ignore", invalid="ignore"):  # masked pixels may hold anything
             light = values if self.dark is None else values - to_module(self.dark[rows, columns], module)
             light = light if self.flat is None else light / to_module(self.flat[rows, columns], module)
-            if self.saturation is not None and (clipped := values >= self.saturation).any():
-                light[clipped] = np.maximum(light[clipped], self.saturation)
+            # No correction makes a clipped sample known, so it stays high enough to be recognised.
+            if saturation is not None and (clipped := values >= saturation).any():
+                least = light[clipped]
+                light[clipped] = np.where(least > _HOT * saturation, np.maximum(least, saturation), np.nan)
         return light
 
 
@@ -87,4 +92,4 @@ def _level(values: Array) -> float:
     values = values[np.isfinite(values)].astype(float)
     if not values.size or not (middle := np.quantile(values, 0.75)) > 0:
         raise ValueError("flat must be an image of even light, but most of it is not above zero")
-    return float(values[(values > _DEAD * middle) & (values < 2 * middle)].mean())
+    return float(values[(values > _DEAD * middle) & (values < _WILD * middle)].mean())

@@ -12,6 +12,8 @@ from fastsr.model.motion import Motion
 from fastsr.model.motion.models import Blocks
 from fastsr.model.sampler import Sampler
 
+_LEAST_OVERLAP = 1 / 8  # of a block
+
 
 def search_blocks(blocks: Blocks, image: Array, sampler: Sampler, views: Views, lighting: Array, out: Array) -> None:
     """Write the flow's nodes to `out`, wherever `sampler` has views. `image` is already blurred."""
@@ -48,8 +50,8 @@ def search_blocks(blocks: Blocks, image: Array, sampler: Sampler, views: Views, 
 
 
 def _mean_squares(residuals: Array, weights: Array | None) -> Array:
-    """Return that of each block. Blocks at the edge overlap the image by different amounts, so sums do not compare."""
+    """Return each block's mean squared residual. Sums would favour the moves that take it off the image."""
     counted = np.isfinite(residuals) * (1 if weights is None else weights[:, None])
     totals = counted.sum(axis=(1, 2, 3))
     means = np.nansum(np.square(residuals) * counted, axis=(1, 2, 3)) / (totals + 1e-9)
-    return np.where(totals > residuals[0].size / 8, means, np.inf)
+    return np.where(totals > _LEAST_OVERLAP * residuals[0].size, means, np.inf)

@@ -8,12 +8,12 @@ import numpy as np
 from fastsr.core.arrays import Array, Shape
 from fastsr.core.grid import corners, transform
 from fastsr.model.motion import Motion
-from fastsr.model.motion.models import GENERATORS, plausible
+from fastsr.model.motion.models import plausible
 from fastsr.registration.corrections import PROOF, followed_by, proven, steepness
 from fastsr.registration.correlation import agreement, significance
 from fastsr.registration.direct import Registered
 from fastsr.registration.gauss_newton import Equations, gather
-from fastsr.registration.matches import judging
+from fastsr.registration.matches import FOREIGN, SIGNIFICANT, judging
 from fastsr.registration.photometry import relit
 from fastsr.registration.pyramid import Level, Pyramid
 
@@ -21,14 +21,12 @@ ONE_SOURCE = 0.25
 """Frame pixels by which aliasing can displace a single source. The errors of several average out."""
 
 _WRONG = 0.15  # how much better a frame must agree elsewhere for its coordinates to be no start
-_UNMISTAKABLE = 6.5  # deviations of correlation; the best of all shifts of a foreign frame has about 4.5
-_FOREIGN = 0.3  # the agreement below which a frame does not show the scene
 _BIAS = 0.05  # of a thumbnail's pixel: what aliasing does to a shift
 _GAIN_BIAS = 0.12  # what it does to a gain, at most
 _GOOD_GAIN = 0.02  # the standard error up to which a gain counts as well measured
 _ALIKE = np.pi  # samples of a thumbnail that share their noise: 4 pi times its blur's variance
 _FEW = 20  # samples, below which an overlap tells nothing
-_STEPS = 8
+_STEPS = 8  # of Gauss-Newton
 
 
 class Checked(NamedTuple):
@@ -37,10 +35,11 @@ class Checked(NamedTuple):
     corrections: Array
     """The matrices that follow those of the coordinates; the identity unless another is proven."""
     models: Array
-    """The number of each correction's model."""
+    """The name of each correction's model."""
     errors: Array
     """The standard error of a shift from the pixels, in frame pixels."""
     lighting: Array
+    """The gain and the offset."""
     telling: Array
     """Whether the gain can be measured well."""
     shown: Array
@@ -56,7 +55,7 @@ def check(pyramid: Pyramid, frames: Array, stated: Motion, found: Registered, mo
     """Correct the `stated` motion of some frames, from there or from where their pixels alone were `found` to lie."""
     parts = [_check(pyramid, batch, stated.select(batch), found, model) for batch in pyramid.batches(frames)]
     none = np.zeros(0, bool)
-    empty = Checked(np.zeros((0, 3, 3)), np.zeros(0, int), np.zeros(0), np.zeros((0, 2)), none, none)
+    empty = Checked(np.zeros((0, 3, 3)), np.zeros(0, str), np.zeros(0), np.zeros((0, 2)), none, none)
     return Checked(*map(np.concatenate, zip(empty, *parts, strict=True)))
 
 
@@ -64,10 +63,10 @@ def _check(pyramid: Pyramid, frames: Array, stated: Motion, found: Registered, m
     levels, shape, seen = pyramid.levels(frames), pyramid.burst.shape, found.motion.matrices[frames]
     levels = [levels[0].flattened(pyramid.sources), *levels[1:]] if pyramid.sources else levels
     scores = agreement(judging(levels), stated.matrices)
-    wrong = ~np.isin(frames, list(found.motion.failures)) & (agreement(judging(levels), seen) > scores + _WRONG)
-    wrong &= significance(levels[0], seen)[0] > _UNMISTAKABLE
+    wrong = ~found.motion.failed(frames) & (agreement(judging(levels), seen) > scores + _WRONG)
+    wrong &= significance(levels[0], seen)[0] > SIGNIFICANT
     start = np.where(wrong[:, None, None], seen @ np.linalg.inv(stated.matrices), np.eye(3))
-    moving = wrong | (scores > _FOREIGN) | bool(pyramid.sources)
+    moving = wrong | (scores > FOREIGN) | bool(pyramid.sources)
     equations, fitted, lighting = _fit(levels[0], stated, start, moving, model, shape)
 
     # Slopes that are only the reference's noise seem to hold a frame, and hold it anywhere.
@@ -77,8 +76,8 @@ def _check(pyramid: Pyramid, frames: Array, stated: Motion, found: Registered, m
     moved = wrong | proven(equations.matrices, fitted, equations.products, variances, shape, floor)
     corrections = np.where(moved[:, None, None], equations.matrices, np.eye(3))
     errors = np.sqrt(variances / (steepness(equations.products, shape) + 1e-30))
-    shown = agreement(judging(levels), corrections @ stated.matrices) > _FOREIGN
-    models = moved * list(GENERATORS).index(fitted)
+    shown = agreement(judging(levels), corrections @ stated.matrices) > FOREIGN
+    models = np.where(moved, fitted, "translation")
     return Checked(corrections, models, errors, *_lighting(pyramid, frames, equations, lighting, shown), shown)
 
 
@@ -121,6 +120,7 @@ def _lighting(
 ) -> tuple[Array, Array]:
     """Return the gains and offsets, and which frames are `telling`. A gain is the exposure time's unless disproved."""
     levels, counts = pyramid.burst.levels, np.maximum(equations.counts, 1e-6)
+    # Terms 8 and 9 of the products are the reference's value and the constant one.
     expected, mean = pyramid.gains(frames), equations.products[:, 8, 9] / counts
     contrast = np.maximum(equations.products[:, 8, 8] - counts * mean**2, 1e-12)
     errors, touching = np.sqrt(equations.variances / contrast), counts > _FEW

@@ -5,8 +5,8 @@ import numpy as np
 from fastsr.core.arrays import Array
 
 _POINTS, _LEADERS = 30, 12  # the brightest that are compared, and those whose pairs propose a motion
-_FAINTEST = 4.5  # deviations
-_ZOOM = 1.4
+_FAINTEST = 4.5  # deviations of the noise that a point must reach
+_ZOOM = 1.4  # the most, either way
 _TOLERANCE = 1.0  # pixels of the coarser image
 _SHARED = 0.4  # the share of the points that must match; by chance 6 of 30 can
 

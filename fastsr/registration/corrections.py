@@ -6,7 +6,7 @@ import numpy as np
 
 from fastsr.core.arrays import Array, Shape
 from fastsr.model.motion import Motion
-from fastsr.model.motion.models import GENERATORS, centring
+from fastsr.model.motion.models import GENERATORS, centring, richest
 
 PROOF = 12.0
 """The variances that each parameter of a correction must explain. Noise alone explains about one."""
@@ -30,10 +30,9 @@ def steepness(products: Array, shape: Shape) -> Array:
 
 
 def followed_by(motion: Motion, corrections: Array, model: str = "translation") -> Motion:
-    """Return the motion that goes on with a matrix of some model for each frame, or one for all."""
+    """Return a motion, followed by `corrections` of some model: a matrix for each frame, or one for all."""
     matrices, nodes = corrections @ motion.matrices, motion.nodes
     if nodes is not None:  # a flow is in (row, col), and small enough for the linear part to carry it
         turns = np.broadcast_to(corrections, matrices.shape)[:, 1::-1, 1::-1]
         nodes = np.einsum("kab,kbij->kaij", turns, nodes).astype(np.float32, order="C")
-    richest = max(motion.model, model, key=[*GENERATORS, "dense"].index)
-    return replace(motion, matrices=matrices / matrices[:, 2:, 2:], nodes=nodes, model=richest)
+    return replace(motion, matrices=matrices / matrices[:, 2:, 2:], nodes=nodes, model=richest(motion.model, model))

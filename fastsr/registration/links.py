@@ -1,4 +1,7 @@
-"""Registering frames through other frames, where they have too little in common with the reference itself."""
+"""Registering frames through other frames, where they have too little in common with the reference itself.
+
+A link is a frame that another is registered against, in place of the reference. The hub is the clearest frame.
+"""
 
 from dataclasses import replace
 
@@ -6,24 +9,20 @@ import numpy as np
 
 from fastsr.core.arrays import Array
 from fastsr.model.motion import Motion
-from fastsr.model.motion.models import GENERATORS, anchored
+from fastsr.model.motion.models import anchored, richest
 from fastsr.model.pointing import overlaps
 from fastsr.registration.correlation import significance
 from fastsr.registration.direct import Registered, register_parametric
-from fastsr.registration.matches import SURE
+from fastsr.registration.matches import FOREIGN, GOOD, SURE
 from fastsr.registration.photometry import anchored_lighting
 from fastsr.registration.pyramid import Pyramid
 from fastsr.registration.reference import spread, structure
 from fastsr.registration.selection import clearest
 
 _RELATED = 3.0  # deviations of correlation with the reference at a place that is known, so no search inflates them
-_BETTER, _PROBES = (
-    0.2,
-    3,
-)  # how much more frames must agree with another than with the reference, and how many are asked
-_GOOD = 0.5  # the agreement of frames that show the same thing
-_FOREIGN = 0.3  # the agreement below which a frame's brightness cannot be carried over to another
-_WEAK = 0.4  # the share of the usual agreement below which such a frame is left out
+_BETTER = 0.2  # how much more frames must agree with another than with the reference to be registered against it
+_PROBES = 3  # frames on which that is tried
+_WEAK = 0.4  # the share of the usual agreement below which a frame that may be foreign is left out
 _MAJORITY = 2  # how many times as many frames must show something else for the first frame to be left out
 _LEAST_OVERLAP = 0.1  # of a frame
 
@@ -32,13 +31,13 @@ def with_the_majority(pyramid: Pyramid, frames: Array, model: str, method: str |
     """Do as `register_linked`, but from a later frame if the first has little of what most frames agree on."""
     burst, found = pyramid.burst, register_linked(pyramid, frames, model, method)
     # A frame that only a link has reached lies far off, or is from another season. It counts for neither side.
-    linked = (found.scores[frames] == 0) & ~np.isin(frames, list(found.motion.failures))
-    friends = (found.scores[frames] >= _FOREIGN).sum()
-    strangers = frames[(found.scores[frames] < _FOREIGN) & (~linked | (friends == 1))]
+    linked = (found.scores[frames] == 0) & ~found.motion.failed(frames)
+    friends = (found.scores[frames] >= FOREIGN).sum()
+    strangers = frames[(found.scores[frames] < FOREIGN) & (~linked | (friends == 1))]
     if len(strangers) < _MAJORITY * friends:
         return pyramid, found
     rival = Pyramid.of(burst, clearest(burst, strangers), pyramid.memory)
-    group = strangers[register_parametric(rival, strangers, model, method).scores[strangers] >= _GOOD]
+    group = strangers[register_parametric(rival, strangers, model, method).scores[strangers] >= GOOD]
     if len(group) < _MAJORITY * friends or structure(rival.references[0]) == 0:
         return pyramid, found
     pyramid = Pyramid.of(burst, int(group[0]), pyramid.memory)
@@ -73,11 +72,16 @@ def register_linked(pyramid: Pyramid, frames: Array, model: str, method: str | N
 def without_the_weak(found: Registered, frames: Array) -> Registered:
     """Leave out frames that match, but far less than most do. They are mostly cloud, and would bring in more of it."""
     scores = found.scores[frames]
-    weak = frames[(scores > 0) & (scores < min(_FOREIGN, _WEAK * np.median(scores)))]
+    weak = frames[(scores > 0) & (scores < min(FOREIGN, _WEAK * np.median(scores)))]
     matrices, lighting = found.motion.matrices.copy(), found.lighting.copy()
     matrices[weak], lighting[weak] = np.eye(3), (1, 0)
     failures = found.motion.failures | dict.fromkeys(weak.tolist(), "it matches the reference far less than others do")
     return Registered(replace(found.motion, matrices=matrices, failures=failures), lighting, found.scores)
+
+
+def chained_lighting(lighting: Array, link: Array) -> Array:
+    """Turn (K, 2) gains and offsets against a link into those against the reference, given the link's own."""
+    return np.asarray(lighting[:, :1] * link + lighting * (0, 1))
 
 
 def _against_the_clearest(pyramid: Pyramid, frames: Array, found: Registered, model: str) -> Registered | None:
@@ -107,7 +111,8 @@ def _through(
     """Return the motion and lighting with those of some frames that match a frame which is registered already."""
     burst = pyramid.burst
     step, relit, scores = register_parametric(Pyramid.of(burst, link, pyramid.memory), frames, model, "direct")
-    frames, matrices = frames[scores[frames] >= _FOREIGN], motion.matrices[link] @ step.matrices
+    # The brightness of a frame that agrees less could not be carried over.
+    frames, matrices = frames[scores[frames] >= FOREIGN], motion.matrices[link] @ step.matrices
     frames = frames[overlaps(matrices[frames], burst.shape) > _LEAST_OVERLAP]
     # A dissolve links two scenes, so each frame must still have something in common with the reference.
     related = [
@@ -120,7 +125,7 @@ def _through(
     linked = replace(
         motion,
         matrices=np.where(found[:, None, None], matrices / matrices[:, 2:, 2:], motion.matrices),
-        model=max(motion.model, step.model, key=list(GENERATORS).index),
+        model=richest(motion.model, step.model),
         failures={frame: reason for frame, reason in motion.failures.items() if not found[frame]},
     )
-    return linked, np.where(found[:, None], relit[:, :1] * lighting[link] + relit * (0, 1), lighting)
+    return linked, np.where(found[:, None], chained_lighting(relit, lighting[link]), lighting)

@@ -11,11 +11,12 @@ import numpy as np
 
 from fastsr.core.arrays import Array, Shape
 from fastsr.model.motion import Motion
-from fastsr.model.motion.models import GENERATORS
+from fastsr.model.motion.models import richest
 from fastsr.model.pointing import Pointing, overlaps
 from fastsr.registration.checking import ONE_SOURCE, Checked, check
 from fastsr.registration.corrections import followed_by
 from fastsr.registration.direct import Registered, register_parametric
+from fastsr.registration.links import chained_lighting
 from fastsr.registration.matches import SURE
 from fastsr.registration.pyramid import Pyramid
 
@@ -27,7 +28,7 @@ NEGLIGIBLE = 0.02
 _SEVERAL = 3  # sources, from which a change of brightness can be told from one of blur
 _PRECISE = 0.04  # of a thumbnail's pixel: the standard error up to which pixels are as good as any coordinates
 _OFTEN = 0.25  # the share of the frames whose coordinates must be disproved for all to count as rough
-_CERTAIN = 3  # standard errors
+_CERTAIN = 3  # standard errors by which a correction must move a frame
 
 
 class Pointed(NamedTuple):
@@ -55,10 +56,9 @@ def pointed(pyramid: Pyramid, frames: Array, found: Registered, model: str, *, e
     burst, pointing, reference = pyramid.burst, pyramid.burst.pointing, pyramid.reference
     assert pointing is not None and reference is not None
     stated = pointing.motion(reference, frames)
-    if not len(others := frames[(frames != reference) & ~np.isin(frames, list(stated.failures))]):
+    if not len(others := frames[(frames != reference) & ~stated.failed(frames)]):
         return None
-    matched = ~np.isin(others, list(found.motion.failures))
-    close = matched | near(pointing, reference, others, burst.shape)
+    close = ~found.motion.failed(others) | near(pointing, reference, others, burst.shape)
     group, waiting = others[close], others[~close]
     first = check(pyramid, group, stated, found, model)
     failures = {frame: reason for frame, reason in found.motion.failures.items() if frame not in others}
@@ -77,7 +77,7 @@ def pointed(pyramid: Pyramid, frames: Array, found: Registered, model: str, *, e
     taken = np.setdiff1d(frames if by_pixels else list(stated.failures), list(found.motion.failures)).astype(int)
     corrections[taken] = found.motion.matrices[taken] @ np.linalg.inv(stated.matrices[taken])
     lighting[taken] = found.lighting[taken]
-    models = [*first.models, list(GENERATORS).index(found.motion.model) if len(taken) else 0]
+    models = [*first.models.tolist(), found.motion.model if len(taken) else "translation"]
     chain, anchor = _Chain(stated.matrices, burst.shape, waiting), reference
     while following := chain.next([anchor, *np.setdiff1d(group, list(failures)).tolist()]):
         anchor, group = following
@@ -86,13 +86,13 @@ def pointed(pyramid: Pyramid, frames: Array, found: Registered, model: str, *, e
         step = check(base, group, pointing.motion(anchor, group), linked, model)
         into = corrections[anchor] @ stated.matrices[anchor]
         corrections[group] = into @ step.corrections @ np.linalg.inv(stated.matrices[anchor])
-        lighting[group] = step.lighting[:, :1] * lighting[anchor] + step.lighting * (0, 1)
-        failures, models = failures | _foreign(base, group, step, linked), [*models, *step.models]
+        lighting[group] = chained_lighting(step.lighting, lighting[anchor])
+        failures, models = failures | _foreign(base, group, step, linked), [*models, *step.models.tolist()]
 
-    motion = replace(followed_by(stated, corrections, list(GENERATORS)[max(models)]), failures=failures)
+    motion = replace(followed_by(stated, corrections, richest(*models)), failures=failures)
     motion.matrices[list(failures)], lighting[list(failures)] = np.eye(3), (1, 0)
-    sources, noisy = _sources(pyramid), 0 if by_pixels else _CERTAIN * _usual_error(first) / pyramid.factor
-    floor = max(ONE_SOURCE / np.sqrt(sources), min(noisy, max(burst.shape)), NEGLIGIBLE)
+    sources, uncertain = _sources(pyramid), 0 if by_pixels else _CERTAIN * _usual_error(first) / pyramid.factor
+    floor = max(ONE_SOURCE / np.sqrt(sources), min(uncertain, max(burst.shape)), NEGLIGIBLE)
     return Pointed(motion, lighting, floor, faint=sources < _SEVERAL or not first.telling.any())
 
 
@@ -138,6 +138,7 @@ class _Chain:
         self._shares, self._anchors = np.full(len(waiting), -1.0), np.zeros(len(waiting), int)
 
     def next(self, placed: list[int]) -> tuple[int, Array] | None:
+        """Return a placed frame and a group to register against it, given the frames that were placed since."""
         if not len(self._waiting):
             return None
         for frame in placed:
@@ -148,10 +149,6 @@ class _Chain:
         anchor = int(self._anchors[best])
         chosen = (self._anchors == anchor) & (self._shares >= NEAR)
         chosen[best] = True
-        group = self._waiting[chosen]
-        self._waiting, self._shares, self._anchors = (
-            self._waiting[~chosen],
-            self._shares[~chosen],
-            self._anchors[~chosen],
-        )
+        group, rest = self._waiting[chosen], ~chosen
+        self._waiting, self._shares, self._anchors = self._waiting[rest], self._shares[rest], self._anchors[rest]
         return anchor, group

@@ -11,6 +11,8 @@ from fastsr.registration.sharpness import sharpness
 from fastsr.request import Request
 
 _CANDIDATES = 9  # frames among which the clearest is sought
+_SIDE = 32  # pixels on the short side of the thumbnails that are compared for that
+_MASKED = 2  # the normalised difference from the median that a masked pixel counts for
 
 
 class Selection(NamedTuple):
@@ -36,8 +38,8 @@ def select(burst: Burst, request: Request) -> Selection:
 def clearest(burst: Burst, frames: Array) -> int:
     """Return the nearest to the median among a few frames. One with clouds, or of another scene, is far from it."""
     few = spread(frames, _CANDIDATES)
-    step = max(min(burst.shape) // 32, 1)
+    step = max(min(burst.shape) // _SIDE, 1)
     values, weights = burst.thumbnails(few, step, step / 2)
     errors = np.abs(values - np.median(values, axis=0))[:, 0]
-    errors = errors if weights is None else np.where(weights > 0.5, errors, 2)
+    errors = errors if weights is None else np.where(weights > 0.5, errors, _MASKED)
     return int(few[np.argmin(errors.mean(axis=(1, 2)))])

@@ -6,8 +6,8 @@ from fastsr.core.arrays import Array
 from fastsr.model.blur import Blur
 from fastsr.model.burst import Burst
 
-_LARGEST = 1024  # the side of the central window that is judged
-_VARIANCES = 1.0, 3.0, 12.0  # of the blurs between which the fine and the coarse detail lie
+_LARGEST = 1024  # frame pixels: the side of the central window that is judged
+_VARIANCES = 1.0, 3.0, 12.0  # pixels squared, of the blurs between which the fine and the coarse detail lie
 _CURVATURE = np.array([1.0, -2.0, 1.0]) / 6**0.5  # along both axes it passes white noise whole, and little of a scene
 _DIM = 0.25  # the share of the usual coarse detail below which a frame is not excused for its gain
 _ABRUPT = 0.25  # of the greatest range of a row or column: what one beside padding has, and one beside black sky not
@@ -22,6 +22,7 @@ def sharpness(burst: Burst) -> Array:
     """
     rows, columns = shape = (np.minimum(burst.shape, _LARGEST) // burst.pitch * burst.pitch).tolist()
     origin, table = (np.subtract(burst.shape, shape) // 2)[None], np.zeros((burst.count, 4))
+    # How much of white noise's energy each band passes.
     impulse = np.zeros((1, 41, 41), np.float32)
     impulse[0, 20, 20] = 1
     passed = np.square(_bands(impulse)[:2]).sum(axis=(1, 2, 3))
@@ -42,6 +43,7 @@ def _binned(image: Array, pitch: int) -> Array:
 
 
 def _bands(image: Array) -> tuple[Array, Array, Array]:
+    """Return the fine detail, the coarse detail and the smooth rest."""
     fine, middle, coarse = (Blur.gaussian(variance)(image) for variance in _VARIANCES)
     return fine - middle, middle - coarse, coarse
 

@@ -11,6 +11,7 @@ from fastsr.registration.pyramid import Level, Pyramid
 from fastsr.registration.sources import Relief
 
 _TURNS = (0, -5, 5, -10, 10)  # degrees
+_LANDMARK_PIXELS = 500_000  # of the largest thumbnail in which landmarks are sought
 
 
 def by_turning(level: Level, shape: Shape, *, turning: bool) -> Array:
@@ -40,7 +41,7 @@ def by_landmarks(pyramid: Pyramid, frames: Array, model: str) -> tuple[Array, di
         values, weights = pyramid.burst.thumbnails(np.array([frame]), step, blur)
         return landmarks.detect(values[0, 0], None if weights is None else weights[0] > 0.5)
 
-    step = int(np.ceil(np.sqrt(np.prod(pyramid.burst.shape) / 500_000)))
+    step = int(np.ceil(np.sqrt(np.prod(pyramid.burst.shape) / _LANDMARK_PIXELS)))
     assert pyramid.reference is not None
     reference, matrices, reasons = found(pyramid.reference), np.tile(np.eye(3), (len(frames), 1, 1)), {}
     for index, frame in enumerate(frames.tolist()):

@@ -17,13 +17,14 @@ _RING = np.array([(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) i
 _BESIDE = np.array([(0, -2), (0, -1), (0, 1), (0, 2), (0, -3), (0, 3)])
 _STRIKING = 7.0  # usual sizes of the finest detail; in white noise that is 5.4 deviations
 _EXCESS = 0.7  # the share of that by which a defect exceeds its neighbours, some of which noise has raised
-_SOUND = 0.7, 0.95  # the share of the lines, and of the pixels, that is taken to be far from any defect
+_SOUND_LINES, _SOUND_PIXELS = 0.7, 0.95  # the shares that are taken to be far from any defect
 _FAINTEST = 0.05  # of the frames' contrast, for frames without noise
 _SHARP = 0.15  # the most that neighbours vary, over a pixel's excess, for it to be sharper than optics allow
 _ALONG = 15  # pixels of a row or column whose median stands for it
 _MISSED = 1 / 3  # the share of the frames in which the scene may hide a defect
 _BAND = 96  # rows in the middle of a large photograph that tell whether to search all its pixels
 _SEARCHED = 3  # frames that are searched at most; the others only confirm
+_SAMPLE = 2000  # pixels that tell the usual size of the finest detail, about
 
 
 class Suspects(NamedTuple):
@@ -80,6 +81,7 @@ def _in_strip(burst: Burst, frames: Array, own: range, *, with_pixels: bool) -> 
         return values if weights is None else np.where(to_module(weights)[..., None] > 0, values, np.float32(np.nan))
 
     def profile(index: int, axis: int) -> Array:
+        """Return the median of each row, or each column, as an image of one row."""
         lines = np.moveaxis(image(index), axis, 1)
         chosen = (2 * np.arange(_ALONG) + 1) * (len(lines) // pitch) // (2 * _ALONG) * pitch
         ordered = np.sort(lines[chosen].astype(np.result_type(lines.dtype, np.float32)), axis=0)  # floats sort faster
@@ -137,8 +139,10 @@ def _striking(image: Array, pitch: int, levels: Levels) -> tuple[Array, Array]:
         detail = Blur([(taps, taps)])(planes)
         detail -= planes
     detail = np.abs(detail, out=detail).reshape(len(planes), -1)
-    sample = np.sort(detail[:, :: detail.shape[1] // 2000 | 1])
-    usual = np.minimum(sample, sample[:, int(sample.shape[1] * _SOUND[len(image) > 1]), None]).mean(axis=1)
+    sample = np.sort(detail[:, :: detail.shape[1] // _SAMPLE | 1])
+    of_lines = len(image) == 1  # a profile, with one value for each row or column
+    sound = _SOUND_LINES if of_lines else _SOUND_PIXELS
+    usual = np.minimum(sample, sample[:, int(sample.shape[1] * sound), None]).mean(axis=1)
     least = np.maximum(_STRIKING * usual, _FAINTEST).astype(detail.dtype)
     flat = np.flatnonzero(detail > least[:, None])
     # Most are edges, which a glance along the row and the column shows.
@@ -147,7 +151,7 @@ def _striking(image: Array, pitch: int, levels: Levels) -> tuple[Array, Array]:
         for step in (-1, 1, -planes.shape[2], planes.shape[2])
     )
     lone = np.maximum(_beyond(left, right), _beyond(up, down)) > _EXCESS * least.min()
-    channels, places = np.divmod(flat[lone | (len(image) == 1)], detail.shape[1])
+    channels, places = np.divmod(flat[lone | of_lines], detail.shape[1])
     return places * len(planes) + channels, least * levels.units
 
 

@@ -51,6 +51,23 @@ def test_what_a_dark_leaves_below_zero_is_kept(run, frames):
     assert tifffile.imread("out.tif").mean() == pytest.approx(frames[0].mean() - 100, abs=1)
 
 
+@pytest.mark.parametrize("keyword", ["dark", "flat"])
+def test_calibration_does_not_hide_the_clipping_of_a_bracket(frames, scene, keyword):
+    dark = np.random.default_rng(1).uniform(10, 30, frames.shape[1:])
+    flat = np.broadcast_to(np.linspace(0.7, 1.3, frames.shape[2]), dark.shape)
+    light = frames * np.array([0.5, 1.5, 1.5, 1.5, 0.5, 1.5])[:, None, None]
+    raw, given = (light + dark, dark) if keyword == "dark" else (light * flat, flat)
+    image = fastsr.super_resolve(np.uint8(np.rint(raw).clip(0, 255)), 2, **{keyword: given}).image
+    assert np.std((image - scene[40:136, 40:152] / 2)[8:-8, 8:-8]) < 2
+
+
+def test_a_pixel_that_its_dark_current_clips_is_masked(frames):
+    raw, dark = np.uint16(frames[:1] + 100), np.full(frames.shape[1:], 100, np.uint16)
+    raw[:, 9, 9] = dark[9, 9] = 65535
+    result = fastsr.super_resolve(raw, 2, dark=dark, return_weights=True)
+    assert not result.weights[0, 9, 9] and result.image.max() < 300
+
+
 def test_dead_pixels_and_fills_are_masked(frames, sensor):
     dark, flat = sensor
     flat[7, 7], raw = 0, frames * flat + dark
@@ -98,11 +115,15 @@ def test_the_union_is_what_the_frames_saw(frames, scene):
     np.testing.assert_allclose(tiled.image, result.image, atol=1)
 
 
-def test_the_union_follows_a_pan_past_the_reference(expose, scene):
-    corners = [(20 + number % 2 / 2, 7.5 * number) for number in range(14)]
-    result = fastsr.super_resolve([expose(corner) for corner in corners], 2, extent="union")
-    assert not result.rejected and result.grid.box.shape[1] in (154, 155)
-    np.testing.assert_allclose(result.motion.apply(np.array([[24.0, 28]]))[:, 0] - (4, 28), corners, atol=0.3)
+@pytest.mark.parametrize("blank", [[], [1], [8]], ids=str)
+def test_the_union_follows_a_pan_past_the_reference(expose, blank):
+    corners = np.array([(20 + number % 2 / 2, 7.5 * number) for number in range(14)])
+    frames = np.stack([expose(corner) for corner in corners])
+    frames[blank] = np.random.default_rng(0).normal(128, 1, frames[blank].shape)
+    result = fastsr.super_resolve(frames, 2, extent="union")
+    assert list(result.rejected) == blank and result.grid.box.shape[1] in (154, 155)
+    reached = result.motion.apply(np.array([[24.0, 28]]))[:, 0] - (4, 28)
+    np.testing.assert_allclose(reached[result.used], corners[result.used], atol=0.3)
 
 
 def test_without_inpainting_what_every_frame_masks_is_missing(frames):

@@ -13,8 +13,12 @@ from fastsr.registration.landmarks.detection import Landmarks, reflected
 from fastsr.registration.landmarks.fitting import PAIRS_NEEDED, LandmarkError, fit, mapped, pairs
 
 _BEST_PAIRS = 150  # samples are drawn from these and compared on these
-_SAMPLES = 100
+_SAMPLES = 100  # of two pairs each
 _CHANCE = 5  # so many pairs can agree by accident
+_MIRRORED = 1.25  # times the support that a frame has as it is, from which it counts as a mirror image
+_ROUNDS = 6  # the most in which the agreeing region grows
+_SPARE = 6  # times the pairs that a model needs, from which it is not bent by their errors
+_FOR_AFFINE = 10  # pairs from which affine motion stands in for a model that they cannot afford
 _TURN_TOLERANCE = 0.45  # relative difference between two estimates of rotation and zoom
 _TOLERANCE = 2.0  # pixels of a landmark's level
 
@@ -23,13 +27,13 @@ def rough_motion(frame: Landmarks, reference: Landmarks, model: str) -> NDArray[
     """Return the motion that most pairs of like landmarks agree on, to about a pixel."""
     source, target, reach, agree = _consensus(frame, reference)
     # Windows, faces and letters resemble their mirror images, so a mirrored frame can win some support as it is.
-    if _consensus(reflected(frame), reference)[-1].sum() > 1.25 * agree.sum() + _CHANCE:
+    if _consensus(reflected(frame), reference)[-1].sum() > _MIRRORED * agree.sum() + _CHANCE:
         raise LandmarkError("too few consistent matches: the frame is a mirror image of the reference")
     if agree.sum() < 3:
         raise LandmarkError("too few consistent matches: no three agree, so the frame may show another scene")
 
     # A similarity holds only locally under shear or perspective: refit and let the agreeing region grow.
-    for _ in range(6):
+    for _ in range(_ROUNDS):
         matrix = fit(pairs(source[agree]), pairs(target[agree]), affordable(model, agree.sum()), reach[agree] ** -2)
         grown = abs(mapped(matrix, source) - target) < reach
         if grown.sum() <= agree.sum():
@@ -40,9 +44,9 @@ def rough_motion(frame: Landmarks, reference: Landmarks, model: str) -> NDArray[
 
 def affordable(model: str, count: int) -> str:
     """Return `model`, or a simpler one if so few points would let it bend to their errors."""
-    if PAIRS_NEEDED[model] <= 2 or count >= 6 * PAIRS_NEEDED[model]:
+    if PAIRS_NEEDED[model] <= 2 or count >= _SPARE * PAIRS_NEEDED[model]:
         return model
-    return "affine" if count >= 10 else "similarity"
+    return "affine" if count >= _FOR_AFFINE else "similarity"
 
 
 def _consensus(

@@ -6,7 +6,9 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-_BORDER = 3
+_BORDER = 3  # pixels that the window reaches
+_WINDOW = 1.2  # pixels: the sigma over which the tensor is pooled
+_CELLS = 4  # a side, among which the corners are spread
 _FAINTEST = 1e-9  # rounding errors of an image with unit spread stay below this
 _MOST_ELONGATED = 0.02  # the smaller eigenvalue over the larger; an aliased straight edge stays below this
 
@@ -15,7 +17,7 @@ def find_corners(image: NDArray[np.float32], count: int) -> tuple[NDArray[np.com
     """Return the sub-pixel positions ``x + iy`` and the contrasts of up to `count` corners of a smooth image."""
     down, across = np.gradient(image)
     products = np.stack([across * across, across * down, down * down])
-    xx, xy, yy = scipy.ndimage.gaussian_filter(products, 1.2, radius=3, axes=(1, 2))
+    xx, xy, yy = scipy.ndimage.gaussian_filter(products, _WINDOW, radius=_BORDER, axes=(1, 2))
     trace = xx + yy
     # Half the harmonic mean of the eigenvalues is about the smaller one, but smooth enough to fit a parabola to.
     response = (xx * yy - xy * xy) / (trace + 1e-20)
@@ -27,7 +29,7 @@ def find_corners(image: NDArray[np.float32], count: int) -> tuple[NDArray[np.com
     inner = np.s_[_BORDER - 1 : 1 - _BORDER]
     rows, cols = np.add(np.nonzero(peaks[inner, inner]), _BORDER)
 
-    cells = rows * 4 // image.shape[0] * 4 + cols * 4 // image.shape[1]
+    cells = rows * _CELLS // image.shape[0] * _CELLS + cols * _CELLS // image.shape[1]
     chosen = _spread_out(response[rows, cols], cells)[:count]
     rows, cols = rows[chosen], cols[chosen]
     peak = response[rows, cols].astype(np.float64)

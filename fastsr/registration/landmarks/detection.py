@@ -22,6 +22,7 @@ def _rings(*rings: tuple[float, int]) -> NDArray[np.complex128]:
     return np.concatenate([radius * np.exp(2j * np.pi * np.arange(count) / count) for radius, count in rings])
 
 
+# Where the direction, and the descriptor, are sampled: each ring's radius in pixels of a level, and its points.
 _COMPASS = _rings((2, 6), (4, 12))
 _PATTERN = _rings((0, 1), (1.5, 6), (3, 10), (4.7, 14), (6.7, 16))
 

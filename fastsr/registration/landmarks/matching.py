@@ -5,13 +5,16 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsr.registration.landmarks.alignment import Alignment, Patches
 from fastsr.registration.landmarks.consensus import affordable, rough_motion
 from fastsr.registration.landmarks.detection import Landmarks
 from fastsr.registration.landmarks.fitting import PAIRS_NEEDED, LandmarkError, check_model, fit, mapped, pairs
+from fastsr.registration.landmarks.patches import Located, Patches
 
 _FEWEST = 14  # up to about ten patches of unrelated images can agree by chance
 _MANY = 50  # so many do not, and may be a minority in a scene that changes
+_MAJORITY, _MINORITY = 0.5, 0.25  # the shares of the votes that fewer patches, and that many, must have
+_WEAKER = 0.4  # the share of the corners that have no vote
+_ROUNDS, _SETTLED = 8, 0.05  # the most rounds of locating and fitting, and the pixels of change at which they end
 _THINNEST = 1.0  # pixels; the spread across their line below which landmarks count as collinear
 
 
@@ -52,40 +55,40 @@ def match(frame: Landmarks, reference: Landmarks, model: str) -> NDArray[np.floa
             raise LandmarkError(f"too few landmarks: the {name} has {len(landmarks)} corners and needs {_FEWEST}")
     matrix = rough_motion(frame, reference, model)
     patches = Patches(frame, reference.pyramid, matrix)
-    for _ in range(8):
-        alignment = patches.align(matrix)
-        source = alignment.source[alignment.found]
-        previous, matrix = matrix, _refit(alignment, affordable(model, len(source)))
-        if abs(mapped(matrix, source) - mapped(previous, source)).max() < 0.05:
+    for _ in range(_ROUNDS):
+        located = patches.locate(matrix)
+        source = located.source[located.found]
+        previous, matrix = matrix, _refit(located, affordable(model, len(source)))
+        if abs(mapped(matrix, source) - mapped(previous, source)).max() < _SETTLED:
             break
-    _check_support(alignment, model)
-    return matrix if affordable(model, len(source)) == model else _refit(alignment, model)
+    _check_support(located, model)
+    return matrix if affordable(model, len(source)) == model else _refit(located, model)
 
 
-def _refit(alignment: Alignment, model: str) -> NDArray[np.float64]:
+def _refit(located: Located, model: str) -> NDArray[np.float64]:
     """Fit to the patches that were found, then again with less weight on those that stray, as on moving things."""
-    found = alignment.found
-    source, target, weights = alignment.source[found], alignment.target[found], alignment.weights[found]
+    found = located.found
+    source, target, weights = located.source[found], located.target[found], located.weights[found]
     if len(source) < PAIRS_NEEDED[model] + 1:
-        raise _disagreement(alignment, model)
+        raise _disagreement(located, model)
     errors = weights * abs(mapped(fit(pairs(source), pairs(target), model, weights), source) - target) ** 2
     return fit(pairs(source), pairs(target), model, weights / (1 + errors / (4 * np.median(errors) + 1e-12)))
 
 
-def _check_support(alignment: Alignment, model: str) -> None:
+def _check_support(located: Located, model: str) -> None:
     """Refuse a motion that leaves much of the overlap unexplained, or that the landmarks cannot pin down."""
     # The weaker corners may be noise, which no motion explains, so they get no vote.
-    votes = np.maximum(alignment.contrasts - np.quantile(alignment.contrasts, 0.4), 1e-12)
-    count, share = alignment.found.sum(), votes[alignment.found].sum() / votes.sum()
-    if count < _FEWEST or share < (0.5 if count < _MANY else 0.25):
-        raise _disagreement(alignment, model)
-    spread = np.linalg.eigvalsh(np.cov(pairs(alignment.source[alignment.found]).T))
+    votes = np.maximum(located.contrasts - np.quantile(located.contrasts, _WEAKER), 1e-12)
+    count, share = located.found.sum(), votes[located.found].sum() / votes.sum()
+    if count < _FEWEST or share < (_MAJORITY if count < _MANY else _MINORITY):
+        raise _disagreement(located, model)
+    spread = np.linalg.eigvalsh(np.cov(pairs(located.source[located.found]).T))
     if PAIRS_NEEDED[model] > 2 and spread[0] < _THINNEST**2:
         raise LandmarkError(f"the landmarks are collinear, so they do not determine {model} motion")
 
 
-def _disagreement(alignment: Alignment, model: str) -> LandmarkError:
+def _disagreement(located: Located, model: str) -> LandmarkError:
     return LandmarkError(
-        f"too few consistent matches: {alignment.found.sum()} of {len(alignment.found)} landmarks agree on one "
+        f"too few consistent matches: {located.found.sum()} of {len(located.found)} landmarks agree on one "
         f"{model} motion, so the frame may show another scene, be mirrored or move in another way"
     )

@@ -9,7 +9,8 @@ import scipy
 from numpy.typing import NDArray
 
 STEP = 2**0.5  # so any zoom is within a fifth of the ratio of two levels
-_SMALLEST_SIDE = 24
+_SMALLEST_SIDE = 24  # pixels
+_FIRST_BLUR = 0.9  # pixels: the sigma of the finest level
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,8 @@ class Pyramid:
         planes = image[None] if usable.all() else np.stack([image, usable])
         levels: list[NDArray[np.float32]] = []
         while True:
-            planes = scipy.ndimage.gaussian_filter(planes, 1 / STEP if levels else 0.9, truncate=3, axes=(1, 2))
+            sigma = 1 / STEP if levels else _FIRST_BLUR
+            planes = scipy.ndimage.gaussian_filter(planes, sigma, truncate=3, axes=(1, 2))
             levels.append(planes[0] if len(planes) == 1 else planes[0] / np.where(planes[1] > 0.5, planes[1], np.nan))
             if min(planes.shape[1:]) < _SMALLEST_SIDE * STEP:
                 break

@@ -15,15 +15,16 @@ from fastsr.registration.landmarks.detection import Landmarks
 from fastsr.registration.landmarks.fitting import mapped
 from fastsr.registration.landmarks.pyramid import STEP, Pyramid, standardised
 
-_SIDE = 9
+_SIDE = 9  # pixels of a patch's level
 _MOST_PATCHES = 300
 _WINDOW = np.add.outer(1j * np.arange(_SIDE), np.arange(_SIDE)).ravel() - (1 + 1j) * (_SIDE // 2)
 _LEAST_CORRELATION = 0.85
 _LONGEST_STEP = 1.5  # pixels of the patch
+_LEAST_MISMATCH = 0.002  # one less the correlation; added to each, so that no patch outweighs all the others
 
 
 @dataclass(frozen=True, eq=False)
-class Alignment:
+class Located:
     """Where the patches that lie in both images were found, and which of them can be trusted."""
 
     source: NDArray[np.complex128]
@@ -60,7 +61,7 @@ class Patches:
         covariance = np.linalg.inv(slopes @ slopes.mT + 1e-5 * np.eye(2))
         self.solver, self.variance = covariance @ slopes, np.trace(covariance, axis1=1, axis2=2)
 
-    def align(self, matrix: NDArray[np.float64]) -> Alignment:
+    def locate(self, matrix: NDArray[np.float64]) -> Located:
         """Take one Gauss-Newton step on the position of each patch, from where `matrix` puts it."""
         seen = self.reference.sample(self.levels, mapped(matrix, self.points))
         inside = np.isfinite(seen).all(axis=1)
@@ -69,6 +70,6 @@ class Patches:
         step, mismatch = x + 1j * y, np.vecdot(difference, difference) / 2
         centres = self.points[:, _SIDE**2 // 2]
         target = mapped(matrix, centres - step * self.spacing)
-        weights = 1 / (self.variance * self.spacing**2 * (mismatch + 0.002))
+        weights = 1 / (self.variance * self.spacing**2 * (mismatch + _LEAST_MISMATCH))
         found = (mismatch < 1 - _LEAST_CORRELATION) & (abs(step) < _LONGEST_STEP)
-        return Alignment(centres[inside], target[inside], weights[inside], self.contrasts[inside], found[inside])
+        return Located(centres[inside], target[inside], weights[inside], self.contrasts[inside], found[inside])
