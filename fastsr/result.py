@@ -18,6 +18,7 @@ from fastsr.solve.plan import Plan
 from fastsr.tiling.delivery import Delivery
 from fastsr.tiling.run import Outcome
 
+_LEAST_GAIN = 0.5  # decibels of `holdout_gain` from which the frames count as having given new detail
 _REASONS = {
     "converged": "further steps would hardly change the image",
     "maxiter": "the solver took all its steps; give it a larger maxiter for more",
@@ -38,7 +39,9 @@ class Result:
     samples : ndarray or None
         With ``samples=n``, that many images that the frames allow, along a first axis.
     motion : Motion
+        What takes each frame to the reference, to pass back in.
     lighting : Lighting
+        The brightness of each frame against the reference, likewise.
     settings : dict
         The keywords `psf`, `gamma`, `pattern`, `enlargement`, `noise`, `prior`, `loss`, `solver` and `oversampling`
         as they were chosen, to pass back in.
@@ -69,7 +72,7 @@ class Result:
     grid : fastsr.core.grid.Grid
         The shapes of the frames and the output, ``grid.scale``, and the ``grid.box`` of the reference that is covered.
     may_have_gaps : bool
-        Whether the image is NaN where no frame saw anything.
+        Whether any pixels that no frame saw are NaN, as in a union or with ``inpaint=False``.
     tiles : int
         How many tiles the image was solved in.
     """
@@ -92,7 +95,7 @@ class Result:
     grid: Grid
     may_have_gaps: bool
     tiles: int
-    _pitch: float
+    _pitch: float  # frame pixels between two samples of one colour of the sensor
 
     @property
     def rejected(self) -> dict[int, str]:  # noqa: D102
@@ -132,7 +135,7 @@ class Result:
             return (
                 "The frames do not move by fractions of a pixel, so there was no new detail to gain, only less noise."
             )
-        if self.holdout_gain < 0.5:
+        if self.holdout_gain < _LEAST_GAIN:
             return "Held-out frames are predicted about as well by an aligned mean: little new detail, but less noise."
         return f"Held-out frames are predicted {self.holdout_gain:.1f} dB better than by interpolation."
 

@@ -21,6 +21,7 @@ _SMALL = 1e6  # bytes that may go along with a task
 
 
 def _on_worker(workers: int, function: Callable[..., Value], burst: Burst, *arguments: Any) -> Value:
+    """Run a function of a burst as a task, on `workers` threads."""
     import dask
 
     heap.keep_for(burst)
@@ -29,7 +30,7 @@ def _on_worker(workers: int, function: Callable[..., Value], burst: Burst, *argu
         return function(burst, *arguments)
 
 
-def _on_host(burst: Burst, stage: Stage[..., Value], pickled: bytes) -> Value:
+def _run_stage(burst: Burst, stage: Stage[..., Value], pickled: bytes) -> Value:
     return stage(burst.on("cpu"), *pickle.loads(pickled))
 
 
@@ -113,7 +114,7 @@ class Cluster:
 
     def call(self, stage: Stage[..., Value], burst: Burst, *arguments: Any) -> Value:  # noqa: D102
         with _naming_lost_workers():
-            result: Value = self._submit(_on_host, self._sent_burst(burst), stage, self._packed(arguments)).result()
+            result: Value = self._submit(_run_stage, self._sent_burst(burst), stage, self._packed(arguments)).result()
         return result
 
     def solve(  # noqa: D102

@@ -22,6 +22,7 @@ from fastsr.solve.weights import fold_frames
 
 _MOST_ROUNDS = 20
 _MOST_CHANGE = 8.0  # of the weight, in one round
+_REJECTED = 0.01  # the weight below which a sample says nothing about the noise
 
 
 class Inference(NamedTuple):
@@ -53,8 +54,7 @@ class Evidence:
         self, estimate: Estimate, loss: Loss, noise: float | None = None, draws: int = 1, tolerance: float = 0.01
     ) -> None:
         self.estimate, self.noise, self.tolerance, counts = estimate, noise, tolerance, []
-        # A sample that was all but rejected says nothing about the noise.
-        self.data = fold_frames(estimate, loss, lambda weighed: counts.append(np.count_nonzero(weighed.weights > 0.01)))
+        self.data = fold_frames(estimate, loss, lambda each: counts.append(np.count_nonzero(each.weights > _REJECTED)))
         self.samples = int(sum(counts)) * estimate.burst.channels
         self.draws = [frame_noise(self.estimate, loss, draw) for draw in range(draws)]
 
@@ -82,8 +82,8 @@ class Evidence:
                 break
             weight *= float(change)
             if not is_quadratic(prior):
-                deviations = [posterior.deviation(noise, draw) for draw, noise in enumerate(self.draws)]
-                variances = found.noise**2 * np.array(
+                deviations = [posterior.deviation(sums, draw) for draw, sums in enumerate(self.draws)]
+                variances = noise**2 * np.array(
                     [np.mean([np.mean(each(one) ** 2) for one in deviations]) for each in posterior.filters]
                 )
         return found

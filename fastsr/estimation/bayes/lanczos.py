@@ -10,11 +10,14 @@ import numpy as np
 from fastsr.core.arrays import Array
 from fastsr.model.vectors import combine, dot
 
-_STEPS = 30
+_STEPS = 30  # products for each draw
 
 
 def log_determinant(product: Callable[[Array, Array], Array], like: Array, draws: int) -> float:
-    """Estimate it for a positive definite matrix. The draws are always the same, so differences have little noise."""
+    """Estimate it for a positive definite matrix, whose ``product(vector, out)`` takes arrays shaped as `like` is.
+
+    The draws are always the same, so differences have little noise.
+    """
     rng, total = np.random.default_rng(0), 0.0
     for _ in range(draws):
         vector = (rng.choice((-1, 1), like.shape) / np.sqrt(like.size)).astype(like.dtype)

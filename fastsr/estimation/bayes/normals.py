@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from fastsr.core.arrays import Array
 from fastsr.core.grid import Box
 
-_BLOCK = 96
+_BLOCK = 96  # pixels a side that share a seed
 _FAR = 1 << 20  # blocks; seeds may not be negative
 
 

@@ -39,8 +39,7 @@ class Nuisance:
     def __init__(self, estimate: Estimate, loss: Loss, prior: Prior, motion_error: float) -> None:
         self.estimate, self.loss, self.motion_error = estimate, loss, motion_error
         self.objective = Objective(estimate, fold_frames(estimate, loss).folds, prior)
-        blurred = list(estimate.scenes())
-        self._scenes = [(scene, *np.gradient(scene, axis=(1, 2))) for scene in blurred]
+        self._scenes = [(scene, *np.gradient(scene, axis=(1, 2))) for scene in estimate.scenes()]
 
     def jacobian(self, group: int, view: Batch, sampler: Sampler) -> Array:
         """Return J of one view, as (parameter, channel, row, col), without its gain."""
@@ -64,22 +63,20 @@ class Nuisance:
         """Return what the normal matrix times `variable` loses or, given None, what the right side does."""
         camera, folds, basis = self.estimate.camera, self.objective.folds, self.objective.basis
         scenes = [] if variable is None else [fold.blur(basis.mixed(variable)) for fold in folds]
-        scales = np.sqrt(camera.noise.precisions(self.estimate.burst.channels)).astype(folds[0].sums.dtype)[
-            :, None, None
-        ]
+        precisions = camera.noise.precisions(self.estimate.burst.channels)
+        whitening = np.sqrt(precisions).astype(folds[0].sums.dtype)[:, None, None]
         sums = [np.zeros_like(fold.sums) for fold in folds]
         for group, view, sampler, weights in self.views():
             gain, offset = camera.lighting.table[view.frames[0]].tolist()
             seen = sampler.sample(scenes[group]) if scenes else (view.views.values - offset) / gain
             roots = np.sqrt(weights) * gain
-            jacobian = (self.jacobian(group, view, sampler) * (roots * scales)).reshape(-1, seen.size)
+            jacobian = (self.jacobian(group, view, sampler) * (roots * whitening)).reshape(-1, seen.size)
             information = np.einsum("pn,qn->pq", jacobian, jacobian, dtype=float)
             information += camera.sigma**2 * np.eye(len(jacobian))
-            errors = np.linalg.solve(
-                information, np.einsum("pn,n->p", jacobian, (seen * roots * scales).ravel(), dtype=float)
-            )
+            pull = np.einsum("pn,n->p", jacobian, (seen * roots * whitening).ravel(), dtype=float)
+            errors = np.linalg.solve(information, pull)
             explained = np.einsum("p,pn->n", errors.astype(seen.dtype), jacobian).reshape(seen.shape)
-            sampler.fold(explained * scales, sums[group], None, roots[None])
+            sampler.fold(explained * whitening, sums[group], None, roots[None])
         right_sides = [fold.blur(each, adjoint=True) for fold, each in zip(folds, sums, strict=True)]
         return basis.mixed(np.sum(right_sides, axis=0), adjoint=True)
 

@@ -127,5 +127,6 @@ class Posterior:
 
 
 def _no_penalty(_: Array, base: Array, out: Array) -> float:
+    """Stand for the prior of a `Problem` whose matrix holds it already."""
     combine(1, base, 0, base, out)
     return 0.0

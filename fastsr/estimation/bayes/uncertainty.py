@@ -17,11 +17,13 @@ from fastsr.solve.plan import Plan
 from fastsr.solve.weights import fold_frames
 
 _DIFFERENCES = Filter([[-1, 1]]), Filter([[-1], [1]])
-_ROUNDS, _DRAWS, _TOLERANCE = 3, 6, 0.01
+_ROUNDS = 3  # of fitting the variances
+_DRAWS = 6  # samples that give the standard deviation
+_TOLERANCE = 0.01  # that of the `Posterior`
 # Sigmas of windows, in frame pixels: detail changes from pixel to pixel, and the degrees of freedom slowly.
 _NEAR, _FAR = 0.4, 3.0
-_FIRST_FREEDOM = 0.3
-_UNSEEN = 0.02  # of the usual weight of samples
+_FIRST_FREEDOM = 0.3  # degrees of freedom to a pixel, before they are measured
+_UNSEEN = 0.02  # of the usual weight of samples, below which a place is a hole
 _TAILS = 2.0  # the RMS of the differences in a picture, over their mean size
 _HYPERPRIOR = 0.001  # the degrees of freedom that the whole scene's detail counts for; it rules where no frame does
 
@@ -70,6 +72,7 @@ class Uncertainty:
 
     def sample(self, index: int) -> Array:
         """Return one of the samples of the region's box, in the units and the layout of the frames."""
+        # Draw 0 fitted the variances, and the next ones make `std`.
         return self._delivered(self.mean + self._deviation(_DRAWS + 1 + index))
 
     def std(self, image: Array) -> Array:

@@ -8,7 +8,7 @@ from fastsr.priors.base import Scene
 from fastsr.psf import Gaussian, rebased
 
 _SOFTNESS = 0.55  # output pixels of blur that a sharp picture has itself, and that no frame tells from the camera's
-_LEAN = 0.93  # too wide a PSF does far more harm than too narrow a one
+_LEAN = 0.93  # of the likeliest width, since too wide a PSF does far more harm than too narrow a one
 _WIDER = 1.2  # times, between the widths that are tried
 
 
@@ -22,5 +22,6 @@ def likeliest_near(evidence: Evidence, scene: Scene) -> Gaussian:
         return evidence.logarithm(evidence.infer(prior, rebased(evidence.estimate.camera.psfs, lambda _: psf)))
 
     before, middle, after = map(logarithm, (-1, 0, 1))
+    # The peak of the parabola through those three.
     whole = start * _WIDER ** np.clip((after - before) / max(2 * (2 * middle - before - after), 1e-12), -1, 1)
     return Gaussian(round(_LEAN * float(np.sqrt(max(whole**2 - softness**2, 0))), 3), fill=1.0)

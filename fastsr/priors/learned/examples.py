@@ -24,12 +24,18 @@ from fastsr.solvers.preconditioner import inverse_filter
 
 PATCH = 96
 """The side of an example, in output pixels."""
-STEPS = ConjugateGradient().usual_steps
 
+_USUAL_STEPS = ConjugateGradient().usual_steps
+_EARLY_STEPS = 3  # those of a run's first round
 _BORDER = 6  # too few samples hold these pixels for their error to count
+# The cameras. Both ranges are drawn from evenly in the logarithm.
+_NOISES = 0.012, 0.22  # of the scene's standard deviation
+_SHARPEST, _SOFTER = 0.29, 2.1  # the least sigma in frame pixels, and how many times that the greatest is
+_SQUARE_PIXELS = 0.8  # the share of the cameras that have a fill of 1; the others have 0
+_LEAST_DETAIL = 0.35  # of the noise
 
 
-class Path(NamedTuple):
+class Descent(NamedTuple):
     """The images from the start to the end, and the momentum and length of each step between them."""
 
     images: list[Array]
@@ -53,11 +59,11 @@ class Example(NamedTuple):
         inverse = inverse_filter(self.power + field.spectrum / 2, min(int(self.scene.scale + 1.5), 6), np.float32)
         return Problem(self.fold.normal, self.fold.right_side(), field, lambda x, out: inverse(x, out=out))
 
-    def solved(self, problem: Problem, steps: int = STEPS) -> Path:
+    def solved(self, problem: Problem, steps: int = _USUAL_STEPS) -> Descent:
         """Take some steps from the start."""
         images, solver = [self.start], ConjugateGradient(maxiter=steps, rtol=0)
         found = minimize(problem, self.start, solver, lambda image, _: images.append(image.copy()))
-        return Path(images, [step.coefficients for step in found.steps if step.coefficients])
+        return Descent(images, [step.coefficients for step in found.steps if step.coefficients])
 
     def error(self, image: Array) -> Array:
         """Return an image less the truth, and zero at the border."""
@@ -75,10 +81,11 @@ def _example(image: Array, scale: int, random: np.random.Generator) -> Example:
     side = PATCH // scale * scale
     # A real run measures the detail of a whole frame, most of which lies outside any one patch.
     around = _crop((image - image.mean()) / image.std(), 3 * side, random)
-    patch, sigma, fill = _crop(around, side, random), 0.29 * 2.1 ** random.random(), float(random.random() < 0.8)
+    patch = _crop(around, side, random)
+    sigma, fill = _SHARPEST * _SOFTER ** random.random(), float(random.random() < _SQUARE_PIXELS)
     seen = scipy.ndimage.gaussian_filter(around, sigma * scale)[::scale, ::scale]
-    noise = float(np.exp(random.uniform(np.log(0.012), np.log(0.22))))
-    detail = max(np.mean([np.abs(np.diff(seen, axis=axis)).mean() for axis in (0, 1)]), 0.35 * noise)
+    noise = float(np.exp(random.uniform(*np.log(_NOISES))))
+    detail = max(np.mean([np.abs(np.diff(seen, axis=axis)).mean() for axis in (0, 1)]), _LEAST_DETAIL * noise)
     count = round(np.exp(random.uniform(np.log(2 + scale), np.log(12 + 6 * scale))))
     # The patch is already blurred by its own pixels, which are part of the frame's.
     burst = simulate(patch, scale, count, psf=sigma, fill=fill * (1 - scale**-2) ** 0.5, noise=noise, rng=random)
@@ -94,9 +101,10 @@ def _example(image: Array, scale: int, random: np.random.Generator) -> Example:
     scene = Scene(noise, float(detail), 1.0, scale, sigma, 0.0)
     example = Example(fold, fold.blur.power * count / scale**2, scene, start, burst.truth[None], 0.0)
     usual = example.problem(HuberBlend().guessed(scene).field())
-    error = float(np.square(example.error(example.solved(usual, STEPS + 3).images[-1])).sum())
-    # A small image starts from the survey's, and a large one after three steps from an interpolation.
-    return example._replace(start=example.solved(usual, int(random.choice([3, STEPS]))).images[-1], usual_error=error)
+    error = float(np.square(example.error(example.solved(usual, _USUAL_STEPS + _EARLY_STEPS).images[-1])).sum())
+    # A small image starts from the survey's, and a large one after a first round from an interpolation.
+    steps = int(random.choice([_EARLY_STEPS, _USUAL_STEPS]))
+    return example._replace(start=example.solved(usual, steps).images[-1], usual_error=error)
 
 
 def _crop(image: Array, side: int, random: np.random.Generator) -> Array:

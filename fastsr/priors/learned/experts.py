@@ -17,11 +17,15 @@ VERSION = 1
 SIDE = 5
 """The most rows and columns of a filter."""
 
+_NOISINESS = 5  # times the noise over the detail: the first trait is zero where that is 1
+_USUAL_BLUR = 0.4  # frame pixels: the sigma at which the second is zero
+_LEAST_RATIOS, _MOST_RATIOS = (0.05, 0.7), (20, 2)
+
 
 def traits(scene: Scene) -> Array:
     """Return the logarithms on which the settings depend, free of units and held near the range of the training."""
-    ratios = 5 * scene.noise / scene.detail, scene.blur / 0.4
-    return np.asarray(np.log(np.clip(ratios, (0.05, 0.7), (20, 2))))
+    ratios = _NOISINESS * scene.noise / scene.detail, scene.blur / _USUAL_BLUR
+    return np.asarray(np.log(np.clip(ratios, _LEAST_RATIOS, _MOST_RATIOS)))
 
 
 class Experts(NamedTuple):

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fastsr.core.arrays import Array
 from fastsr.priors.field import Field
-from fastsr.priors.learned.examples import Example, Path
+from fastsr.priors.learned.examples import Descent, Example
 from fastsr.priors.learned.experts import SIDE, Experts, traits
 
 _NUDGE = 0.02  # of the noise: the step of the difference that stands for the prior's Hessian
@@ -33,11 +33,11 @@ def error_gradient(experts: Experts, example: Example, sparsity: int = 4) -> Exp
     field = field_of(experts, example)
     problem = example.problem(field)
     assert problem.precondition
-    path = example.solved(problem)
+    descent = example.solved(problem)
     # What the error gains for each unit of change of the image, and of the direction, after the step at hand.
-    by_image, by_direction = example.error(path.images[-1]), np.zeros_like(example.start)
+    by_image, by_direction = example.error(descent.images[-1]), np.zeros_like(example.start)
     zero, parts, pairs = np.zeros_like(example.start), [], np.zeros((SIDE**2, SIDE**2))
-    steps = list(zip(path.images[:-1], _filtered(path), path.coefficients, strict=True))
+    steps = list(zip(descent.images[:-1], _filtered(descent), descent.coefficients, strict=True))
     for image, filtered, (momentum, length) in reversed(steps):
         by_direction += np.float32(length) * by_image
         by_gradient = -problem.precondition(by_direction, np.empty_like(image))
@@ -55,14 +55,15 @@ def error_gradient(experts: Experts, example: Example, sparsity: int = 4) -> Exp
     return Experts(*(sparsity * each for each in summed([*parts, _of_curvature(experts, example, pairs)])))
 
 
-def _filtered(path: Path) -> list[Array]:
+def _filtered(descent: Descent) -> list[Array]:
     """Return the preconditioned gradient at the start of each step."""
-    momenta, lengths = np.array(path.coefficients, np.float32).T[..., None, None, None]
-    directions = np.diff(path.images, axis=0) / lengths
+    momenta, lengths = np.array(descent.coefficients, np.float32).T[..., None, None, None]
+    directions = np.diff(descent.images, axis=0) / lengths
     return list(momenta * np.roll(directions, 1, axis=0) - directions)  # the first momentum is zero
 
 
 def _windows(image: Array, sparsity: int) -> Array:
+    """Return the (tap, place) pixels under a filter, in one row of places in `sparsity`."""
     return sliding_window_view(image[0], (SIDE, SIDE))[::sparsity].transpose(2, 3, 0, 1).reshape(SIDE**2, -1)
 
 

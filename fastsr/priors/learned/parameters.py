@@ -17,8 +17,11 @@ _SEEDS = (
     (4, 0, (3, 5)),
     (4, 45, (5, 5)),
 )
-_KNOTS, _HEIGHTS = (1.5, 10.0), (1.0, -0.6)
-_LEAST_KNOT, _LEAST_SLOPE = 0.3, 0.02
+_KNOTS, _HEIGHTS = (1.5, 10.0), (1.0, -0.6)  # of the first potentials
+_LEAST_KNOT = 0.3  # of the threshold
+_LEAST_GAP = 0.3  # between the logarithms of two knots
+_LEAST_SLOPE = 0.02  # of a potential's slope at its first knot
+_APART = 10  # more than any tap, so that a multiple of it keeps those of two families apart
 
 
 def first_experts(scale: int) -> Experts:
@@ -49,11 +52,11 @@ class Parameters:
         sizes = np.abs(experts.filters).reshape(len(experts.filters), -1).round(9)
         # Turned and mirrored copies of a filter are a family, and have the same taps in another order.
         _, first, self.family = np.unique(np.sort(sizes), axis=0, return_index=True, return_inverse=True)
-        shared, self.ties = np.unique(sizes + 10 * self.family[:, None], return_inverse=True)
+        shared, self.ties = np.unique(sizes + _APART * self.family[:, None], return_inverse=True)
         self.signs = np.sign(experts.filters).reshape(sizes.shape)
         heights = experts.heights[first]
         self.values = {
-            "taps": shared % 10,
+            "taps": shared % _APART,
             "knots": np.log(experts.knots[first]),
             "strengths": np.log(heights[:, :1]),
             "falls": heights[:, 1:] / heights[:, :1],
@@ -99,7 +102,7 @@ class Parameters:
     def constrain(self) -> None:
         """Keep the knots in order and every slope positive, so that the cost has a minimum."""
         knots, falls = self.values["knots"], self.values["falls"]
-        gaps = 0.3 * np.arange(knots.shape[1])
+        gaps = _LEAST_GAP * np.arange(knots.shape[1])
         knots[:] = np.maximum.accumulate(np.maximum(knots - gaps, np.log(_LEAST_KNOT)), axis=1) + gaps
         falls[:] = np.diff(np.maximum(1 + falls.cumsum(axis=1), _LEAST_SLOPE), prepend=1)
 

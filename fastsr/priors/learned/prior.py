@@ -21,6 +21,10 @@ from fastsr.priors.learned.training import train
 
 SCALES = (1, 2, 3, 4)
 STEPS = 300
+"""With `SCALES`, the default of `Learned.fit`."""
+
+_MOST_EXAMPLES = 300  # bursts that are simulated for a scale
+_PACE = 0.4  # of the learning rates of a training from scratch
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Learned(Markov):
     Parameters
     ----------
     weight : float, optional
+        More is smoother.
     threshold : float, optional
         Stretches every potential. It is in the units of the frames, and near their noise.
     stiffness : float, optional
@@ -112,8 +117,9 @@ class Learned(Markov):
         if not greys:
             raise ValueError("fitting needs at least one image")
         for scale in map(int, scales):
-            course = examples([greys[at] for at in random.permutation(len(greys))], scale, min(2 * steps, 300), random)
-            banks[scale] = train(shipped().nearest(scale), course, steps, random, pace=0.4, after_step=after_step)
+            count = min(2 * steps, _MOST_EXAMPLES)
+            course = examples([greys[at] for at in random.permutation(len(greys))], scale, count, random)
+            banks[scale] = train(shipped().nearest(scale), course, steps, random, pace=_PACE, after_step=after_step)
         return cls(model=Model.of(banks))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:

@@ -10,7 +10,9 @@ from fastsr.priors.learned.experts import Experts
 from fastsr.priors.learned.gradient import error_gradient, field_of, summed
 from fastsr.priors.learned.parameters import Parameters
 
-_BATCH = 4
+_BATCH = 4  # examples in a step
+_MEAN_DECAY, _SQUARE_DECAY = 0.9, 0.99  # Adam's two betas
+# Its learning rate for each of the `Parameters`.
 _RATES = {"taps": 0.02, "knots": 0.06, "strengths": 0.06, "falls": 0.05, "exponents": 0.02}
 _PRUNING = (0.15, 0.55)  # the shares of the training between which taps are dropped
 
@@ -42,12 +44,12 @@ def train(
         parameters.prune(np.interp(step / steps, _PRUNING, (first, taps or first)))
         experts, batch = parameters.experts(), random.choice(len(examples), _BATCH)
         total = summed(Experts(*(each / errors[at] for each in error_gradient(experts, examples[at]))) for at in batch)
-        rate = pace * min(1, 0.02 + 2 * (1 - step / steps))
+        rate = pace * min(1, 0.02 + 2 * (1 - step / steps))  # it falls in the second half
         for name, gradient in parameters.pulled_back(total).items():
-            means[name] += 0.1 * (gradient - means[name])
-            squares[name] += 0.01 * (gradient**2 - squares[name])
-            size = np.sqrt(squares[name] / (1 - 0.99**step)) + 1e-12
-            parameters.values[name] -= rate * _RATES[name] * means[name] / (1 - 0.9**step) / size
+            means[name] += (1 - _MEAN_DECAY) * (gradient - means[name])
+            squares[name] += (1 - _SQUARE_DECAY) * (gradient**2 - squares[name])
+            size = np.sqrt(squares[name] / (1 - _SQUARE_DECAY**step)) + 1e-12
+            parameters.values[name] -= rate * _RATES[name] * means[name] / (1 - _MEAN_DECAY**step) / size
         parameters.constrain()
         if after_step:
             after_step()
