@@ -14,6 +14,7 @@ from fastsr.kernels.simd.compiling import digest_of_sources
 THREADS, MOST_BLOCKS = 256, 4096
 """Kernels stride over their work, so any grid will do."""
 
+_LEAST_BLOCKS = 512  # a grid that leaves the GPU idle draws a warning, and spare blocks end at once
 _SMALL = 32_768  # bytes that take about as long to compare as the shortest upload takes
 
 
@@ -42,10 +43,8 @@ def _gather_corners(array: Any, start: int, stride: int, index: tuple[int, int])
     return array.flat[at], array.flat[at + 1], array.flat[at + stride], array.flat[at + stride + 1]
 
 
-_load, _zeros = (
-    device_function(lambda array, index, count: array.flat[index]),
-    device_function(lambda array: np.float32(0)),
-)
+_load = device_function(lambda array, index, count: array.flat[index])
+_zeros = device_function(lambda array: np.float32(0))
 _itself = device_function(lambda value: value)
 _ONE_LANE = {
     "load": _load,
@@ -120,5 +119,4 @@ def _stream(device: int, address: int) -> Any:
 def launch(kernel: Any, count: int, *arguments: Any) -> None:
     """Run a kernel whose loop has `count` items, on CuPy's current stream, which keeps the order."""
     views = [_mapped(argument, lambda array: cuda.as_cuda_array(array, sync=False)) for argument in arguments]
-    # A grid that leaves the GPU idle draws a warning, and spare blocks end at once.
-    kernel[min(max(-(-count // THREADS), 512), MOST_BLOCKS), THREADS, _stream(*_queue())](*views)
+    kernel[min(max(-(-count // THREADS), _LEAST_BLOCKS), MOST_BLOCKS), THREADS, _stream(*_queue())](*views)

@@ -19,7 +19,8 @@ _read_row, _compare = shared(weights.read_row), shared(weights.compare)
 _sloping, _evidence, _judge = shared(geometry.sloping), shared(weights.evidence), shared(weights.judge)
 _step_terms, _flow_terms = shared(alignment.step_terms), shared(flow.flow_terms)
 
-_SQUARE, _POWER, _BASE, _VARIANCE, _STEEPNESS, _CLIPPED, _SIGNED, _LINES = range(8)
+# The planes in which `_residuals` leaves what `_weigh` needs of each sample, and their number.
+_SQUARE, _POWER, _BASE, _VARIANCE, _STEEPNESS, _CLIPPED, _SIGNED, _PLANES = range(8)
 
 
 @device_function
@@ -45,10 +46,10 @@ def _place(
 
 
 @cuda_kernel
-def _sample(image: Any, where: Geometry, outside: float, none: Any, slopes: Any, out: Any) -> None:
+def _sample(image: Any, where: Geometry, outside: float, no_masks: Any, slopes: Any, out: Any) -> None:
     for item in range(cuda.grid(1), out.size // out.shape[1], cuda.gridsize(1)):
         view, row, column = _pixel(item, out)
-        index, down, right, counts, _, _ = _place(where, view, row, column, image, none)
+        index, down, right, counts, _, _ = _place(where, view, row, column, image, no_masks)
         for channel in range(out.shape[1]):
             value, slope_y, slope_x = _sloping(image, channel * image.shape[1] * image.shape[2], index, down, right)
             out[view, channel, row, column] = value if counts else outside
@@ -73,14 +74,7 @@ def _fold(views: Any, masks: Any, lighting: Any, where: Geometry, image: Any, su
 
 @cuda_kernel
 def _residuals(
-    image: Any,
-    where: Geometry,
-    views: Any,
-    masks: Any,
-    table: Any,
-    precisions: Any,
-    verdict: Any,
-    lines: Any,
+    image: Any, where: Geometry, views: Any, masks: Any, table: Any, precisions: Any, verdict: Any, planes: Any
 ) -> None:
     channels = views.shape[1]
     for item in range(cuda.grid(1), views.size // channels, cuda.gridsize(1)):
@@ -90,33 +84,31 @@ def _residuals(
         beyond = 0.0
         for channel in range(channels):
             start, value = channel * image.shape[1] * image.shape[2], views[view, channel, row, column]
-            a, b, c, d, e, f = _compare(
+            own_power, own_square, own_level, own_steepness, own_signed, own_beyond = _compare(
                 image, start, (index, down, right, mask), value, 1 / channels, precisions[channel], given
             )
-            power, square, level, steepness, signed = power + a, square + b, level + c, steepness + d, signed + e
-            beyond += f
-        lines[_SQUARE, view, row, column], lines[_POWER, view, row, column] = square, power
+            power, square, level = power + own_power, square + own_square, level + own_level
+            steepness, signed, beyond = steepness + own_steepness, signed + own_signed, beyond + own_beyond
+        planes[_SQUARE, view, row, column], planes[_POWER, view, row, column] = square, power
         said = verdict.flat[index[0]] if verdict.size else 0.0
         found = _evidence(mask, level, square, signed, steepness, beyond, said, given)
-        for line in range(_BASE, _LINES):
-            lines[line, view, row, column] = found[line - _BASE]
+        for plane in range(_BASE, _PLANES):
+            planes[plane, view, row, column] = found[plane - _BASE]
 
 
 @cuda_kernel
-def _weigh(views: Any, lines: Any, table: Any, unit: float, out: Any, losses: Any) -> None:
+def _weigh(views: Any, planes: Any, table: Any, unit: float, out: Any, losses: Any) -> None:
     for item in range(cuda.grid(1), out.size, cuda.gridsize(1)):
         view, row, column = _pixel(item, views)
         edges = energy = bias = 0.0
         for y in range(max(row - SIDE // 2, 0), min(row + SIDE // 2 + 1, out.shape[1])):
             for x in range(max(column - SIDE // 2, 0), min(column + SIDE // 2 + 1, out.shape[2])):
-                edges, energy = edges + lines[_STEEPNESS, view, y, x], energy + lines[_CLIPPED, view, y, x]
-                bias += lines[_SIGNED, view, y, x]
-        own, means = lines[:, view, row, column], (edges / SIDE**2, energy / SIDE**2, bias / SIDE**2)
+                edges, energy = edges + planes[_STEEPNESS, view, y, x], energy + planes[_CLIPPED, view, y, x]
+                bias += planes[_SIGNED, view, y, x]
+        own, means = planes[:, view, row, column], (edges / SIDE**2, energy / SIDE**2, bias / SIDE**2)
         weight, extra = _judge(own[_SQUARE], own[_BASE], own[_VARIANCE], own[_STEEPNESS], means, _read_row(table, view))
-        out[view, row, column], losses[view, row, column] = (
-            weight * unit,
-            (extra * views.shape[1] + weight * own[_POWER]) / 2,
-        )
+        out[view, row, column] = weight * unit
+        losses[view, row, column] = (extra * views.shape[1] + weight * own[_POWER]) / 2
 
 
 @cuda_kernel
@@ -167,17 +159,8 @@ def fold(
     views: Any, masks: Any, lighting: Any, where: Geometry, reach: float, band: int, image: Any, stencil: Any
 ) -> None:
     """See `fastsr.kernels.sampling.fold`."""
-    launch(
-        _fold,
-        views.size,
-        views,
-        masks,
-        lighting,
-        where,
-        image,
-        image.reshape(image.size),
-        stencil.reshape(stencil.size),
-    )
+    sums, ties = image.reshape(image.size), stencil.reshape(stencil.size)  # only flat arrays are added to
+    launch(_fold, views.size, views, masks, lighting, where, image, sums, ties)
 
 
 def weigh(
@@ -193,10 +176,10 @@ def weigh(
     losses: Any,
 ) -> None:
     """See `fastsr.kernels.weights.weigh`."""
-    lines = module_of(out).empty((_LINES + 1, *out.shape), out.dtype)
-    launch(_residuals, out.size, image, where, views, masks, table, precisions, verdict, lines)
-    launch(_weigh, out.size, views, lines, table, unit, out, lines[_LINES])
-    losses[...] = to_module(lines[_LINES].sum(axis=2, dtype=np.float64).ravel())
+    planes = module_of(out).empty((_PLANES + 1, *out.shape), out.dtype)
+    launch(_residuals, out.size, image, where, views, masks, table, precisions, verdict, planes)
+    launch(_weigh, out.size, views, planes, table, unit, out, planes[_PLANES])
+    losses[...] = to_module(planes[_PLANES].sum(axis=2, dtype=np.float64).ravel())
 
 
 def _add_to_host(kernel: Any, count: int, scene: Any, *rest: Any) -> None:
