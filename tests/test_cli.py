@@ -48,6 +48,7 @@ def test_the_module_gives_what_the_library_gives(frames):
     ("line", "expected"),
     [
         ("", {}),
+        ("--start bilinear", {"x0": "bilinear"}),
         ("--reference -1 --no-lighting --memory 2GB", {"reference": -1, "lighting": False, "memory": 2e9}),
         ("--psf 0.3,0.5 --prior tv", {"psf": fastsr.psf.Gaussian((0.3, 0.5)), "prior": "tv"}),
         ("--prior huber --weight 2 --threshold 3", {"prior": priors.Huber(2, 3)}),
@@ -78,6 +79,8 @@ def test_only_given_options_become_keywords(line, expected):
         ("in -o out.png --report out.png", 2, "path of its own"),
         ("in -o out.png --window 5", 2, "video output"),
         ("in -o out.mp4 --report report.png", 2, "--report"),
+        ("in -o out.mp4 --start bilinear", 2, "--start is for one image"),
+        ("in -o out.mp4 --scheduler 127.0.0.1:1", 2, "--scheduler is for one image"),
         ("in -o out.png --scale 0.5", 2, "scale"),
         ("in -o out.png --prior gaussian --threshold 1", 2, "has no threshold"),
         ("in -o out.png --prior huber --paper 0,1,1", 2, "positive"),
@@ -88,6 +91,7 @@ def test_mistakes_are_explained_before_any_work(line, code, reason, run, monkeyp
     Image.new("L", (80, 64), 255).save("taken.png")
     before = {path: path.read_bytes() for path in Path().rglob("*.*")}
     monkeypatch.setattr(fastsr, "super_resolve", lambda *_, **__: pytest.fail("the work began"))
+    monkeypatch.setattr(restore, "_client", lambda _: pytest.fail("it connected"))
     assert reason in run(line, code)["error"]
     assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
 
@@ -140,6 +144,28 @@ def test_the_deviation_is_saved(run, frames):
     run("in -o out.png --std std.tif")
     expected = fastsr.super_resolve(frames, 2, uncertainty=True).std
     np.testing.assert_array_equal(tifffile.imread("std.tif"), expected, strict=True)
+
+
+def test_the_deviation_gets_the_white_balance(run, frames):
+    from astropy.io import fits
+
+    colour = np.float32(frames[:4, :24, :24, None].repeat(3, axis=3))
+    np.save("colour.npy", colour)
+    run("colour.npy -o out.fits --std std.npy --white-balance 2,1,3")
+    expected = fastsr.super_resolve(colour, 2, uncertainty=True).std * (2, 1, 3)
+    np.testing.assert_allclose(np.load("std.npy"), expected, rtol=1e-5)
+    np.testing.assert_allclose(np.moveaxis(fits.getdata("out.fits", "ERR"), 0, 2), expected, rtol=1e-5)
+
+
+def test_an_excluded_name_holds_in_every_folder_but_that_of_a_dark_does_not(frames):
+    Image.fromarray(frames[0]).save("0.png")
+    line = "in -o out.tif --exclude 1.png --exclude [45]* --dark 0.png"
+    assert inputs.open_footage(restore.parser().parse_args(line.split())).names == ("0.png", "2.png", "3.png")
+
+
+def test_a_volume_takes_no_start(run, frames):
+    np.save("volumes.npy", np.stack([frames, frames], axis=1))
+    assert "--start is for one image" in run("volumes.npy --axes TZYX -o out.npy --start bilinear", 2)["error"]
 
 
 @pytest.mark.parametrize("memory", [1e9, 1e3], ids=["in memory", "on disk"])

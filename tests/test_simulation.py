@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastsr.scenes import chart, dead_leaves, stars
-from fastsr.simulation import simulate
+from fastsr.simulation import Flaws, simulate
 
 SCENE = dead_leaves((48, 60))
 
@@ -116,3 +116,8 @@ def test_channels_share_the_motion():
 def test_bad_input_is_refused(options, reason):
     with pytest.raises(ValueError, match=reason):
         simulate(**{"scene": SCENE, "scale": 2, **options})
+
+
+def test_a_whole_enlargement_may_be_a_float():
+    bursts = (simulate(SCENE, 2, 2, flaws=Flaws(enlargement=each)) for each in (2, 2.0))
+    np.testing.assert_array_equal(*(burst.frames for burst in bursts))

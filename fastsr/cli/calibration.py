@@ -18,27 +18,29 @@ _AXES = ("TYX", "YXC", "CYX", "TYXC", "TCYX")
 _SAME_EXPOSURE = 0.05  # the share by which a dark's exposure may differ without a warning
 
 
-class _AboveBlack:
-    """A stack of raw frames, less their black level."""
+class _Lowered:
+    """A lazy stack of raw frames, less some counts."""
 
-    def __init__(self, frames: Any, black: float) -> None:
-        self._frames, self._black, self.shape, self.dtype = frames, black, frames.shape, np.dtype(np.float32)
+    def __init__(self, frames: Any, counts: float) -> None:
+        self._frames, self._counts, self.shape, self.dtype = frames, counts, frames.shape, np.dtype(np.float32)
 
     def __getitem__(self, key: Any) -> Array:
-        return np.asarray(self._frames[key] - np.float32(self._black))
+        return np.asarray(self._frames[key] - np.float32(self._counts))
 
 
 def calibrated(options: Namespace, footage: io.Footage) -> tuple[io.Footage, dict[str, Array]]:
     """Return the footage that counts these files among its inputs, and the keywords `dark` and `flat`."""
     opened = {name: _open(source, footage) for name in ("dark", "flat") if (source := getattr(options, name))}
     stacks: dict[str, Any] = {name: each.frames for name, each in opened.items()}
-    if "flat" in opened and (black := _black(opened["flat"])):
-        stacks["flat"] = _AboveBlack(stacks["flat"], black)
+    shape, black = footage.frames.shape[1:], _black(footage)
+    if "flat" in opened and (own := _black(opened["flat"])):
+        stacks["flat"] = _Lowered(stacks["flat"], own)
     if "dark" in opened:
         _compare_exposures(opened["dark"], footage)
-    shape = footage.frames.shape[1:]
+        if black and (own := _black(opened["dark"])):  # some cameras measure their black anew for each shot
+            stacks["dark"] = _Lowered(stacks["dark"], own - black)
     dark, flat, *_ = Calibration.of(stacks.get("dark"), stacks.get("flat"), shape, 2 if footage.bayer else 1)
-    if opened and (black := _black(footage)):  # developing expects the black level, so it is put back
+    if opened and black:  # developing expects the black level, so it is put back
         dark = np.asarray((black if dark is None else dark) - black * (1 if flat is None else flat), np.float32)
     inputs = footage.metadata.inputs + tuple(path for each in opened.values() for path in each.metadata.inputs)
     frames = {"dark": dark, "flat": flat}

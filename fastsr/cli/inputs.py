@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastsr import io
+from fastsr.io.finding import as_paths, expand
 from fastsr.model.stack import depth_is_not_time
 
 
@@ -31,10 +32,12 @@ def open_footage(options: Namespace) -> io.Footage:
     others = tuple(path for path in (options.psf, options.load_motion, options.prior_file) if isinstance(path, Path))
     masks = io.read(options.masks, lazy=True) if options.masks else None
     others += masks.metadata.inputs if masks else ()
+    calibration = (path for source in as_paths(filter(None, (options.dark, options.flat))) for path in expand(source))
+    no_frames = [path.absolute() for path in (*others, *calibration)]  # a bare name would hold in every folder
     footage = io.read(
         options.inputs,
         select=options.frames,
-        exclude=[*(options.exclude or ()), *others, *filter(None, (options.dark, options.flat))],
+        exclude=[*(options.exclude or ()), *no_frames],
         lazy=True,
         axes=options.axes,
         dataset=options.dataset,

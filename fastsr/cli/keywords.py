@@ -18,7 +18,7 @@ def keywords_of(options: Namespace) -> dict[str, Any]:
     if options.load_motion:
         keywords["motion"] = Motion.load(options.load_motion)
     solving = {"maxiter": options.steps, "rounds": options.rounds, "rtol": options.rtol}
-    keywords["psf"] = _psf(options.psf)
+    keywords["x0"], keywords["psf"] = options.start, _psf(options.psf)
     if options.sharpening is not None:
         if keywords["psf"] is None:
             raise ValueError("--sharpening needs --psf, the blur before it")

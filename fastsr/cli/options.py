@@ -55,7 +55,7 @@ def parser() -> ArgumentParser:
 
     add = parser.add_argument_group("frames").add_argument
     add("--frames", type=values.frame_range, metavar="START:STOP[:STEP]", help="from 0, without STOP, as in Python")
-    add("--exclude", action="append", metavar="GLOB", help="files that are not frames; may be repeated")
+    add("--exclude", action="append", metavar="GLOB", help="names or paths that are not frames; may be repeated")
     add("--axes", help="each axis of a stack: T (frames), Z (planes), Y, X, C or an index to take, as in T2YX")
     add("--dataset", type=values.index_or_name, help="the HDF5 or Zarr array, FITS extension or TIFF series")
     add("--masks", metavar="INPUT", help="one image, or one for each frame, that is 0 where unusable; replaces alpha")
@@ -105,7 +105,7 @@ def parser() -> ArgumentParser:
     add("--steps", type=int, help="the most steps on the image")
     add("--rounds", type=int, help="how often motion and weights are updated")
     add("--rtol", type=float, help="stop when a step changes the image by less than this share")
-    add("--start", dest="x0", choices=("bilinear",), help="start from the interpolated reference frame")
+    add("--start", choices=("bilinear",), help="start from the interpolated reference frame")
 
     add = parser.add_argument_group("more output").add_argument
     add("--dtype", help="the type to store, such as uint8, uint16 or float32 (default: the input's)")

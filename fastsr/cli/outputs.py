@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 _EXTRAS = ("report", "std", "save_weights", "save_motion")
 _SUFFIXES = {"report": ".png", "save_weights": ".npy", "save_motion": ".npz"}
-_ONE_IMAGE_ONLY = (*_EXTRAS, "load_motion", "reference", "sharpest", "extent")
+_ONE_IMAGE_ONLY = (*_EXTRAS, "load_motion", "reference", "sharpest", "extent", "start", "scheduler")
+_NOT_OF_A_VOLUME = ("report", "std", "save_weights", "start")
 
 
 def extras(options: Namespace) -> dict[str, Path]:
@@ -26,7 +27,7 @@ def extras(options: Namespace) -> dict[str, Path]:
 
 def check(options: Namespace, metadata: io.Metadata | None = None) -> None:
     """Fail if a file could not be written. With the input's metadata, also check its depth and all that was read."""
-    paths = [options.output, *(path for name, path in extras(options).items() if name != "std" or _own_std(options))]
+    paths = [options.output, *(path for name, path in extras(options).items() if name != "std" or _std_apart(options))]
     if len({path.resolve() for path in paths}) < len(paths):
         raise ValueError("each output needs a path of its own")
     if io.is_video(options.output):
@@ -37,9 +38,7 @@ def check(options: Namespace, metadata: io.Metadata | None = None) -> None:
         raise ValueError("--window is for a video output, such as out.mp4; --frames chooses the frames of one image")
 
     inputs, overwrite = options.inputs, options.overwrite
-    io.check_output(
-        options.output, inputs=inputs, overwrite=overwrite, metadata=metadata or io.Metadata(), dtype=options.dtype
-    )
+    io.check_output(options.output, inputs=inputs, overwrite=overwrite, metadata=metadata, dtype=options.dtype)
     for name, path in extras(options).items():
         if name == "std":
             io.check_output(path, inputs=inputs, overwrite=overwrite, dtype="float32")
@@ -53,11 +52,12 @@ def check(options: Namespace, metadata: io.Metadata | None = None) -> None:
 def check_volume(options: Namespace) -> None:
     """Fail if something that was asked for is not made of a volume."""
     require_depth(options.output)
-    if names := sorted(extras(options).keys() - {"save_motion"}):
-        raise ValueError(f"{_flag(names[0])} is for one image; choose a plane of the volume with --axes")
+    for name in _NOT_OF_A_VOLUME:
+        if getattr(options, name):
+            raise ValueError(f"{_flag(name)} is for one image; choose a plane of the volume with --axes")
 
 
-def _own_std(options: Namespace) -> bool:
+def _std_apart(options: Namespace) -> bool:
     """Tell whether the deviations get a file of their own. A FITS output holds them too, and may be named for them."""
     return options.std.resolve() != options.output.resolve() or format_of(options.output, writing=True).name != "FITS"
 
@@ -72,7 +72,7 @@ def write_extras(options: Namespace, result: Result, figure: "Figure | None", pl
         result.motion.save(options.save_motion, overwrite=options.overwrite)
     if options.save_weights and result.weights is not None:
         io.write(options.save_weights, result.weights, dtype="float32", overwrite=options.overwrite)
-    if options.std and result.std is not None and _own_std(options):
+    if options.std and result.std is not None and _std_apart(options):
         placement = placement | {"metadata": _of_deviations(placement["metadata"])}
         io.write(options.std, result.std, dtype="float32", overwrite=options.overwrite, **placement)
     if figure:
@@ -86,7 +86,6 @@ def _of_deviations(metadata: io.Metadata) -> io.Metadata:
     return replace(
         metadata,
         raw=None,
-        white_balance=None,
         icc_profile=None,
         signal=None,
         geo=geo and replace(geo, bands=tuple(band._replace(offset=0.0) for band in geo.bands)),

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from fastsr.io.clip import Clip, Request
@@ -38,20 +39,25 @@ def expand(source: Path) -> list[Path]:
 
 def find(sources: Sources, exclude: Sources, request: Request) -> tuple[list[Clip], list[Path]]:
     """Return the clips to read, and the files of folders and globs that were passed over."""
-    excluded = {path.resolve() for source in as_paths(exclude) for path in expand(source)}
-    groups = []
+    patterns, groups = as_paths(exclude), []
+    excluded = {path.resolve() for pattern in patterns for path in expand(pattern)}
+
+    def is_wanted(path: Path) -> bool:
+        return path.resolve() not in excluded and not any(fnmatchcase(path.name, str(each)) for each in patterns)
+
     for source in as_paths(sources):
         found = expand(source)
         if not found and not source.exists():
             raise FileNotFoundError(f"{source}: no such file or folder, and no file matches it")
-        groups.append((source, [path for path in found if path.resolve() not in excluded]))
+        groups.append((source, list(filter(is_wanted, found))))
+    hints = replace(request, alone=len(groups) == 1)
     clips, skipped, named = [], [], set()
     for source, found in groups:
         if is_single(source):
-            clips += [_describe(path, replace(request, alone=len(groups) == 1)) for path in found]
+            clips += [_describe(path, hints) for path in found]
             named.add(source.absolute())
         else:
-            chosen = _choose(source, found, replace(request, alone=len(groups) == 1))
+            chosen = _choose(source, found, hints)
             taken = {clip.path for clip in chosen}
             clips += chosen
             skipped += [path for path in found if path.absolute() not in taken]

@@ -88,7 +88,7 @@ def read(
     select : slice, optional
         The frames to keep, counted from 0 across all files. An interlaced frame counts once, and gives two.
     exclude : path or iterable of paths, optional
-        Files, folders or globs to leave out.
+        Files, folders or globs to leave out. One without a folder, such as ``"*.jpg"``, holds in every folder.
     lazy : bool, optional
         Whether to leave the pixels in their files until they are indexed.
     axes : str, optional

@@ -110,7 +110,7 @@ def simulate(
     for name, value, least in ("count", count, 1), ("margin", margin, 0):
         if not isinstance(value, int | np.integer) or value < least:
             raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    pitch = flaws.enlargement  # frame pixels to one of the sensor
+    pitch = int(flaws.enlargement)  # frame pixels to one of the sensor
     shape = np.floor((np.array(image.shape[:2]) - 2 * margin) / scales / pitch + 1e-9).astype(np.intp) * pitch
     if shape.min() < 1:
         raise ValueError(f"a scene of shape {image.shape} is too small for scale {scale} and margin {margin}")

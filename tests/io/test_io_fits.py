@@ -38,7 +38,8 @@ def test_extensions_and_three_planes(grey, assert_reads):
 
 
 @pytest.mark.parametrize(
-    ("cards", "pattern"), [({}, "RGGB"), ({"XBAYROFF": 1}, "GRBG"), ({"ROWORDER": "BOTTOM-UP"}, "GBRG")]
+    ("cards", "pattern"),
+    [({}, "RGGB"), ({"XBAYROFF": 1}, "GRBG"), ({"ROWORDER": "BOTTOM-UP"}, "GBRG"), ({"ROWORDER": "bottom-up"}, "GBRG")],
 )
 def test_bayer(cards, pattern, grey, colour):
     fits.writeto("mosaic.fits", grey[0], fits.Header({"BAYERPAT": "RGGB", **cards}))

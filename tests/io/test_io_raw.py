@@ -247,7 +247,7 @@ def test_raw_darks_and_flats_keep_the_black_level_and_turn_with_the_frames():
     glow = np.linspace(0, 900, 48)[:, None, None] * np.ones_like(COUNTS)
     save_dng("clean.dng", orientation=3, counts=BLACK + (COUNTS - BLACK) / 2)
     save_dng("light.dng", orientation=3, counts=BLACK + (COUNTS - BLACK) / 2 * flat + glow)
-    save_dng("dark.dng", counts=BLACK + glow)
+    save_dng("dark.dng", counts=BLACK + 300 + glow, more=[(50714, "H", 1, BLACK + 300)])
     save_dng("flat.dng", orientation=6, counts=BLACK + flat * (2000, 4000, 3000))
     for line in ("clean.dng -o clean.tif", "light.dng --dark dark.dng --flat flat.dng -o light.tif"):
         assert main([*line.split(), "--dtype", "float32", "-q"]) == 0

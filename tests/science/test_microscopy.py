@@ -1,3 +1,4 @@
+import tracemalloc
 from pathlib import Path
 
 import h5py
@@ -123,6 +124,26 @@ def test_imagej_calibration(offset, slope, dtype, volumes):
     np.testing.assert_array_equal(footage.frames, dtype(stored * float(slope) + offset), strict=True)
     io.write("out.tif", footage.frames[0], metadata=footage.metadata)
     np.testing.assert_array_equal(tifffile.imread("out.tif"), footage.frames[0], strict=True)
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_calibrated_channels_that_are_equal_stay_channels(count):
+    stored = np.zeros((5, count, 8, 8), np.uint16)
+    stored[:, 3:] = 7
+    tifffile.imwrite("in.tif", stored, imagej=True, metadata={"axes": "TCYX", "cf": 0, "c0": -32768, "c1": 1})
+    np.testing.assert_array_equal(io.read("in.tif").frames, np.moveaxis(stored, 1, 3) - 32768.0)
+
+
+def test_a_large_imagej_file_is_written_in_bands(monkeypatch):
+    monkeypatch.setattr("fastsr.io.output._BAND_SAMPLES", 2**14)
+    image = np.random.default_rng(0).random((1024, 512, 2), np.float32)
+    with io.create("out.tif", image.shape, metadata=io.Metadata(image.dtype, convention="ImageJ")) as store:
+        store[:, :] = image
+        tracemalloc.start()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < image[..., 0].nbytes
+    np.testing.assert_array_equal(tifffile.imread("out.tif"), np.moveaxis(image, 2, 0))
 
 
 @pytest.mark.parametrize("version", [2, 3])

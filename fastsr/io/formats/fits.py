@@ -59,7 +59,7 @@ def describe(path: Path, request: Request) -> Clip:
         fits_header=header.tostring(),
         fits_tables=tables,
         located=fits_wcs.is_located(header),
-        row_order=str(header.get("ROWORDER", "")).strip().upper() or None,
+        row_order=_word(header, "ROWORDER") or None,
         exposure_time=_exposure_time(header),
     )
     bayer = _bayer(path, header, axes.frame_shape[0]) if len(axes.frame_shape) == 2 else None
@@ -104,6 +104,10 @@ def _inherited(own: Any, primary: Any) -> Any:
     for card in header.cards:
         card.verify("silentfix+ignore")  # capture programs bend the standard
     return header
+
+
+def _word(header: Any, key: str) -> str:
+    return str(header.get(key, "")).strip().upper()
 
 
 def _is_positive(value: object) -> bool:
@@ -153,7 +157,7 @@ def _letters(header: Any, shape: tuple[int, ...], *, colour: bool) -> str | None
 
 
 def _bayer(path: Path, header: Any, height: int) -> str | None:
-    pattern = str(header.get("BAYERPAT", "")).strip().upper()
+    pattern = _word(header, "BAYERPAT")
     if pattern in ("", "NONE"):
         return None
     if pattern not in ("RGGB", "GRBG", "GBRG", "BGGR"):
@@ -163,7 +167,7 @@ def _bayer(path: Path, header: Any, height: int) -> str | None:
     except (TypeError, ValueError) as error:
         raise FileError(f"{path}: XBAYROFF and YBAYROFF must be whole numbers") from error
     # The pattern starts at the picture's top, which is the last row of a bottom-up file.
-    down += height - 1 if header.get("ROWORDER") == "BOTTOM-UP" else 0
+    down += height - 1 if _word(header, "ROWORDER") == "BOTTOM-UP" else 0
     return "".join(np.roll(np.reshape(list(pattern), (2, 2)), (down, across), (0, 1)).flat)
 
 
@@ -190,13 +194,12 @@ def flux_factor(placement: Placement) -> float:
 
 def save(path: Path, image: Output) -> None:
     """Write a FITS image with channels as planes, and then its weights and errors. It has had its `flux_factor`."""
-    restoration, factor = image.placement.metadata.restoration, flux_factor(image.placement)
-    header = _header(image.placement, image.shape, factor)
+    restoration, header = image.placement.metadata.restoration, _header(image.placement, image.shape)
     units = [fits.PrimaryHDU(_planes(image[:, :]), header)]
     if restoration and restoration.weights is not None:
         units.append(_extension("WHT", restoration.weights, header, "How many usual frames count at each pixel"))
     if restoration and restoration.errors is not None:
-        errors = _planes(np.asarray(restoration.errors * factor, np.float32))
+        errors = _planes(np.asarray(restoration.errors * image.factor * image.converter.gain, np.float32))
         units.append(_extension("ERR", errors, header, "The standard deviation of each pixel's error"))
         units[-1].header.extend(header["BUNIT*"].cards)
     if len(units) > 1:
@@ -216,8 +219,8 @@ def _extension(name: str, pixels: Array, science: Any, comment: str) -> Any:
     return unit
 
 
-def _header(placement: Placement, shape: tuple[int, ...], factor: float) -> Any:
-    metadata, (down, across) = placement.metadata, placement.scale
+def _header(placement: Placement, shape: tuple[int, ...]) -> Any:
+    metadata, (down, across), factor = placement.metadata, placement.scale, flux_factor(placement)
     header = fits_wcs.regridded(metadata, placement.to_frame, shape)
     for key in {key for key in header if _STALE.fullmatch(key)}:
         header.remove(key, remove_all=True)

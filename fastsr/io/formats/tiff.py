@@ -210,7 +210,7 @@ def _looked_up(clip: Clip, table: Array) -> Clip:
         stored_shape=clip.stored_shape + table.shape[1:],
         metadata=replace(clip.metadata, dtype=table.dtype),
         open=partial(open_through, clip.open, partial(np.take, table, axis=0)),
-        may_be_grey=True,
+        may_be_grey=table.ndim == 2,  # a palette
     )
 
 

@@ -80,10 +80,10 @@ def _convention(image: Output, *, rgb: bool, large: bool) -> str | None:
 
 
 def _parts(image: Output, channels: int, *, tiled: bool) -> Iterator[Array]:
-    """Yield the pages, or their tiles."""
+    """Yield the pages: whole, in bands of rows, or in tiles."""
     for plane in image.series():
         if channels > 1 and plane.in_memory:  # at once, so that a pixel counts as clipped only once
             yield from map(np.ascontiguousarray, np.moveaxis(plane[:, :], 2, 0))
             continue
         for page in [replace(plane, channel=index) for index in range(channels)] if channels > 1 else [plane]:
-            yield from (page[window] for window in page.tiles(_TILE)) if tiled else [page[:, :]]
+            yield from (page[window] for window in page.tiles(_TILE)) if tiled else page.bands()
