@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastsr import Result, io
 from fastsr.core.files import replacing
-from fastsr.io.destination import check_place, require_depth
+from fastsr.io.destination import check_place, require_volume_format
 from fastsr.io.formats import format_of
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def check(options: Namespace, metadata: io.Metadata | None = None) -> None:
 
 def check_volume(options: Namespace) -> None:
     """Fail if something that was asked for is not made of a volume."""
-    require_depth(options.output)
+    require_volume_format(options.output)
     for name in _NOT_OF_A_VOLUME:
         if getattr(options, name):
             raise ValueError(f"{_flag(name)} is for one image; choose a plane of the volume with --axes")

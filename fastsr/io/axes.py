@@ -11,13 +11,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastsr.io.clip import Clip, Reader, Request, require_within_limits
+from fastsr.core.arrays import Array
+from fastsr.io.clip import Clip, Hints, Reader, require_within_limits
 from fastsr.io.errors import FileError
-from fastsr.io.metadata import Array, Metadata
+from fastsr.io.metadata import Metadata
 
 Item = TypeVar("Item")
 
 MOST_COLOURS = 4  # an axis this short is more likely channels than pixels
+_NARROW = 4  # so may be a last axis that is this many times shorter than the others
+_MOST_LISTED = 12  # images in a message
 
 _LABELS = {
     name: label
@@ -76,8 +79,9 @@ class Axes:
 
     def channels(self, axis: int) -> range:
         """Return which of a stored axis of channels are read as such."""
-        role = self.roles[axis]
-        return range(int(role), int(role) + 1) if role.isdecimal() else range(self.shape[axis] * (role == "C"))
+        if (role := self.roles[axis]).isdecimal():
+            return range(int(role), int(role) + 1)
+        return range(self.shape[axis] if role == "C" else 0)
 
     @property
     def frame_shape(self) -> tuple[int, ...]:
@@ -116,7 +120,7 @@ def guess(shape: tuple[int, ...], *, alone: bool) -> str | None:
     if len(shape) == 2:
         return "YX"
     if len(shape) == 3 and alone:
-        looks_like_channels = shape[2] <= MOST_COLOURS or shape[2] * 4 <= min(shape[:2])
+        looks_like_channels = shape[2] <= MOST_COLOURS or shape[2] * _NARROW <= min(shape[:2])
         return None if looks_like_channels else "TYX"
     if len(shape) == 3:
         return "YXC" if shape[2] <= MOST_COLOURS else None
@@ -142,15 +146,15 @@ def from_names(shape: tuple[int, ...], names: Sequence[str], *, alone: bool) -> 
     return None if "Z" in labels else guess(shape, alone=alone)
 
 
-def pick(path: Path, images: Mapping[str, Item], request: Request, describe: Callable[[Item], object]) -> str:
+def pick(path: Path, images: Mapping[str, Item], hints: Hints, describe: Callable[[Item], object]) -> str:
     """Return the name of the image to read from a file that may hold several."""
-    wanted = None if request.dataset is None else str(request.dataset).strip("/")
+    wanted = None if hints.dataset is None else str(hints.dataset).strip("/")
     if wanted is None and len(images) == 1:
         return next(iter(images))
     if wanted is not None and wanted in images:
         return wanted
     if not images:
         raise FileError(f"{path}: holds no image")
-    listing = ", ".join(f"{name!r} {describe(image)}" for name, image in list(images.items())[:12])
+    listing = ", ".join(f"{name!r} {describe(image)}" for name, image in list(images.items())[:_MOST_LISTED])
     problem = "holds several images" if wanted is None else f"has no image {wanted!r}"
     raise FileError(f"{path}: {problem}; choose with `dataset` from {listing}")

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from fastsr.core.arrays import Array
 from fastsr.core.limits import excess
 from fastsr.io.errors import FileError
-from fastsr.io.metadata import Array, Metadata
+from fastsr.io.metadata import Metadata
 
 Reader = Callable[[int, slice, slice], Array]
 """Takes an index, rows and columns. It may hold its file open, and is used by one thread at a time.
@@ -19,6 +20,7 @@ Opener = Callable[[], Reader]
 """Opens a file. Unlike its reader, it can be pickled."""
 
 WHOLE = slice(None)
+BAYER_PATTERNS = ("RGGB", "GRBG", "GBRG", "BGGR")
 
 # For each EXIF orientation: whether to reverse the stored rows, reverse the stored columns, and then transpose.
 _TURNS = {
@@ -34,7 +36,7 @@ _UPRIGHT = (False, False, False)
 
 
 @dataclass(frozen=True)
-class Request:
+class Hints:
     """What the caller knows that a file may not say."""
 
     axes: str | None = None
@@ -46,7 +48,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Clip:
-    """The frames of one file: small, picklable, and holding nothing open."""
+    """The frames of one file of any format: small, picklable, and holding nothing open."""
 
     path: Path
     count: int
@@ -54,11 +56,11 @@ class Clip:
     metadata: Metadata
     open: Opener
     windowed: bool = False  # whether a window costs less than the whole frame
-    orientation: int = 1
+    orientation: int = 1  # as in EXIF
     opaque_from: float | None = None  # if set, the reader's last channel is alpha, usable from this value up
     bayer: str | None = None
     may_be_grey: bool = False  # whether equal channels are the format's way to store grey
-    marked: bool = False
+    marked: bool = False  # whether fastsr wrote it
     companions: frozenset[Path] = frozenset()  # other files whose frames this one includes
     fields: str | None = None  # which of an interlaced frame's comes first: "top" or "bottom"
     warning: str | None = None  # what is amiss with a file that can still be read

@@ -7,37 +7,40 @@ import numpy as np
 
 from fastsr.core.arrays import Array
 
+# Codes of ITU-T H.273. The first three name primaries and matrices alike; PQ and HLG are transfer curves.
+BT709, UNSPECIFIED, BT2020 = 1, 2, 9
+_DISPLAY_P3, _PQ, _HLG = 12, 16, 18
 _D65 = (0.3127, 0.3290)
-# The (x, y) of red, green and blue, by their code in ITU-T H.273. Others are near enough to sRGB, or are not seen.
+# The (x, y) of red, green and blue. Other primaries are near enough to sRGB, or are not seen.
 _PRIMARIES = {
-    1: ((0.64, 0.33), (0.30, 0.60), (0.15, 0.06)),
-    9: ((0.708, 0.292), (0.170, 0.797), (0.131, 0.046)),
-    12: ((0.680, 0.320), (0.265, 0.690), (0.150, 0.060)),
+    BT709: ((0.64, 0.33), (0.30, 0.60), (0.15, 0.06)),
+    BT2020: ((0.708, 0.292), (0.170, 0.797), (0.131, 0.046)),
+    _DISPLAY_P3: ((0.680, 0.320), (0.265, 0.690), (0.150, 0.060)),
 }
-_BT2020, _PQ, _HLG = 9, 16, 18
 _PAPER_WHITE = 203.0  # cd/m² of diffuse white in HDR, by ITU-R BT.2408
 _BRIGHTEST = {_PQ: 10_000.0, _HLG: 1000.0}  # cd/m², by ITU-R BT.2100
 _BRACKETED = 1.2  # the least ratio of exposures that is meant: cameras bracket by a third of a stop or more
+_CLIPPED = 0.99  # of white: highlights above it were clipped, and reach as far as the darker frames show
 _KNEE = 0.6  # the share of white up to which tones stay in proportion; it is above skin and most paint
 
 
-def xyz_from_rgb(primaries: int = 1) -> Array:
+def xyz_from_rgb(primaries: int = BT709) -> Array:
     """Return the matrix from linear RGB, by default sRGB, to XYZ."""
     *colours, white = ((x / y, 1, (1 - x - y) / y) for x, y in (*_PRIMARIES[primaries], _D65))
     columns = np.transpose(colours)
     return np.asarray(columns * np.linalg.solve(columns, white))
 
 
-def profile(primaries: int = 1, *, linear: bool = False) -> bytes:
+def profile(primaries: int = BT709, *, linear: bool = False) -> bytes:
     """Return an ICC profile with sRGB's curve, or with none."""
     import imagecodecs
 
-    if primaries == 1 and not linear:
+    if primaries == BT709 and not linear:
         return imagecodecs.cms_profile("srgb")
     curve: dict[str, Any] = {"gamma": 1.0}
     if not linear:
         levels = np.linspace(0, 1, 1024)
-        light = np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4)
+        light = np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4)  # IEC 61966-2-1
         curve = {"transferfunction": np.rint(65535 * light).astype(np.uint16)}
     corners = [number for corner in _PRIMARIES[primaries] for number in (*corner, 1.0)]
     return imagecodecs.cms_profile("rgb", whitepoint=(*_D65, 1.0), primaries=corners, **curve)
@@ -49,7 +52,7 @@ def _shown(light: Array, peak: float) -> Array:
         strongest = np.maximum(light.max(axis=-1, keepdims=True), _KNEE)
         over, room = (strongest - _KNEE) / (1 - _KNEE), (peak - _KNEE) / (1 - _KNEE)
         light = light * (_KNEE + (1 - _KNEE) * over * (1 + over / room**2) / (1 + over)) / strongest
-    toe = 0.0031308
+    toe = 0.0031308  # sRGB's curve, by IEC 61966-2-1
     return np.where(light <= toe, 12.92 * light, 1.055 * np.maximum(light, toe) ** (1 / 2.4) - 0.055)
 
 
@@ -65,9 +68,9 @@ class Signal:
         The depth in the file.
     """
 
-    primaries: int = 2
-    transfer: int = 2
-    matrix: int = 2
+    primaries: int = UNSPECIFIED
+    transfer: int = UNSPECIFIED
+    matrix: int = UNSPECIFIED
     bits: int = 8
 
     @property
@@ -78,13 +81,24 @@ class Signal:
     @property
     def wide(self) -> bool:
         """Whether the colours are BT.2020 or Display P3, and would look dull if taken for sRGB."""
-        return self.primaries != 1 and self.primaries in _PRIMARIES
+        return self.primaries != BT709 and self.primaries in _PRIMARIES
 
     def develop(self, values: Array) -> Array:
-        """Return sRGB for an HDR image with values from 0 to 1, by the formulas of ITU-R BT.2100."""
+        """Tone-map an HDR image to sRGB, by the formulas of ITU-R BT.2100.
+
+        Parameters
+        ----------
+        values : (row, col) or (row, col, channel) ndarray
+            The signal, from 0 to 1.
+
+        Returns
+        -------
+        ndarray
+            Of the same shape, from 0 to 1.
+        """
         if values.ndim == 2:
             return self.develop(values[..., None])[..., 0]
-        values, primaries = np.clip(values, 0, 1), self.primaries if self.primaries in _PRIMARIES else _BT2020
+        values, primaries = np.clip(values, 0, 1), self.primaries if self.primaries in _PRIMARIES else BT2020
         to_xyz, grey = xyz_from_rgb(primaries).astype(np.float32), values.shape[-1] == 1
         if self.transfer == _PQ:
             power = values ** (1 / 78.84375)
@@ -133,7 +147,7 @@ class RawColour:
         """Return the settings for an image from frames of these brightnesses, in which the reference's is 1."""
         if (headroom := 1 / float(gains.min())) < _BRACKETED:
             return self
-        return replace(self, headroom=headroom, highlights=headroom if self.highlights > 0.99 else self.highlights)
+        return replace(self, headroom=headroom, highlights=headroom if self.highlights > _CLIPPED else self.highlights)
 
     def normalised(self, counts: Array) -> Array:
         """Return the camera's own RGB, from 0 at black to 1 at the brightest that is known."""
@@ -150,7 +164,18 @@ class RawColour:
         return np.asarray(self.balance(counts) @ np.array(self.matrix, np.float32).T)
 
     def develop(self, counts: Array) -> Array:
-        """Return sRGB for display, nominally from 0 to 1."""
+        """Turn the sensor's counts into sRGB for display.
+
+        Parameters
+        ----------
+        counts : (..., 3) ndarray
+            Red, green and blue, as in the image that `fastsr.super_resolve` makes of raw frames.
+
+        Returns
+        -------
+        (..., 3) ndarray
+            Nominally from 0 to 1.
+        """
         # Green saturates first, so highlights turn pink unless all channels stop at its limit.
         light = np.minimum(self.balance(counts), self.headroom) @ (self.exposure * np.array(self.matrix, np.float32).T)
         return _shown(light, self.exposure * self.highlights)

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastsr.core.arrays import Array
 from fastsr.io.colour import profile
 from fastsr.io.errors import FileError
-from fastsr.io.formats import format_of
-from fastsr.io.metadata import Array, Metadata
+from fastsr.io.formats import DISPLAY_TYPES, format_of
+from fastsr.io.metadata import Metadata
 
-_DISPLAY_TYPES = ("uint8", "uint16")  # by convention their full range runs from black to white
+# Signs that an image is in other units than the type that is asked for:
+_MOST_OVERSHOOT = 0.5  # of the type's range
+_LEAST_REACH = 2  # fractions that all lie nearer to zero are on a scale from 0 to 1
 
 
 def stored_dtype(path: Path, metadata: Metadata, dtype: DTypeLike | None, image_dtype: DTypeLike) -> np.dtype[Any]:
@@ -46,19 +49,19 @@ class Converter:
         entry, floats = format_of(path, writing=True), dtype.kind == "f"
         source = None if metadata.dtype is None else np.dtype(metadata.dtype)
         raw, signal = metadata.raw if shape[2:] == (3,) else None, metadata.signal
-        viewed = "colour profile" in entry.keeps or entry.writer == "pictures"
+        viewed = "colour profile" in entry.keeps or entry.is_picture
         self.path, self.dtype, self.gain, self.developed = path, dtype, 1.0, False
         self._tone: Callable[[Array], Array] | None = None  # gives values that are 1 at white
         if raw and entry.name == "DNG":
             self._tone = raw.normalised
         elif raw:
             self._tone, self.developed = raw.linear if floats else raw.develop, True
-        elif source is None or source.kind != "u" or floats:
-            pass  # the values stay as they are
-        elif signal and signal.hdr and viewed and shape[2:] in ((), (1,), (3,)):
-            self._tone, self.developed = lambda values: signal.develop(values / np.iinfo(source).max), True
-        elif {source.name, dtype.name} == set(_DISPLAY_TYPES):
-            self.gain = np.iinfo(dtype).max / np.iinfo(source).max
+        elif source is not None and source.kind == "u" and not floats:
+            white = np.iinfo(source).max
+            if signal and signal.hdr and viewed and shape[2:] in ((), (1,), (3,)):
+                self._tone, self.developed = lambda values: signal.develop(values / white), True
+            elif {source.name, dtype.name} == set(DISPLAY_TYPES):
+                self.gain = np.iinfo(dtype).max / white
         self._in_range = floats or self._tone or self.gain != 1 or (source is not None and source == dtype)
 
         self.metadata = metadata
@@ -97,8 +100,8 @@ class Converter:
             return
         limits = np.iinfo(self.dtype)
         overshoot = max(limits.min - self._low, self._high - limits.max) / (limits.max - limits.min)
-        flattened = self._fractional and max(-self._low, self._high) < 2
-        if overshoot > 0.5 or flattened:
+        flattened = self._fractional and max(-self._low, self._high) < _LEAST_REACH
+        if overshoot > _MOST_OVERSHOOT or flattened:
             raise FileError(
                 f"{self.path}: values from {self._low:.6g} to {self._high:.6g} would not survive as {self.dtype}; "
                 "write float32 to a .tif, or scale them first"

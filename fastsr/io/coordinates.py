@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from fastsr.core.arrays import Array
 from fastsr.core.grid import transform
 from fastsr.io.clip import Clip, Opener, Reader
 from fastsr.io.errors import FileError
-from fastsr.io.metadata import Array, Metadata
+from fastsr.io.metadata import Metadata
 
 
 class Coordinates:

@@ -6,7 +6,7 @@ from pathlib import Path
 from numpy.typing import DTypeLike
 
 from fastsr.core.files import require_place
-from fastsr.io.clip import Request
+from fastsr.io.clip import Hints
 from fastsr.io.conversion import stored_dtype
 from fastsr.io.errors import FileError
 from fastsr.io.finding import PathLike, Sources, as_paths, expand, find
@@ -73,7 +73,7 @@ def check_output(
     return check_place(path, inputs, metadata.inputs, overwrite=overwrite)
 
 
-def require_depth(path: PathLike) -> None:
+def require_volume_format(path: PathLike) -> None:
     """Refuse an output that cannot hold a volume."""
     if (name := format_of(Path(path), writing=True).name) not in ("TIFF", "Zarr", "npy"):
         raise FileError(
@@ -108,7 +108,7 @@ def _is_input(path: Path, sources: list[Path]) -> bool:
         return False
     # It lies among the inputs, and is safe only if reading them passes over it.
     try:
-        clips, _ = find(sources, (), Request())
+        clips, _ = find(sources, (), Hints())
     except FileError:
         return True
     return any(_overlap(path, clip.path) for clip in clips)

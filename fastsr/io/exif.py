@@ -9,18 +9,19 @@ from typing import Any
 from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
-from fastsr.io.metadata import MARKER, MICROMETRES_PER_INCH, Metadata, Pair, Placement
+from fastsr.io.metadata import MARKER, MICROMETRES_PER_CENTIMETRE, MICROMETRES_PER_INCH, Metadata, Pair, Placement
 
 # The rest of the first directory describes how the input is stored.
 _OF_THE_SHOT = {Base.Make, Base.Model, Base.DateTime, Base.Artist, Base.Copyright, Base.Rating}
 _CAPTIONS = {Base.ImageDescription, Base.XPTitle, Base.XPComment, Base.XPAuthor, Base.XPKeywords, Base.XPSubject}
-# Maker notes point into the input file, and may hold the location.
-_STALE = {Base.MakerNote, IFD.Interop, Base.SubjectLocation, 0xA214, Base.ImageUniqueID, Base.CFAPattern}
+_SUBJECT_CENTRE = 0xA214  # EXIF's SubjectLocation; Pillow gives that name to SubjectArea
+# These are untrue of the output. Maker notes point into the input file, and may hold the location.
+_STALE = {Base.MakerNote, IFD.Interop, Base.SubjectLocation, _SUBJECT_CENTRE, Base.ImageUniqueID, Base.CFAPattern}
 _LAYOUTS = ("{", "<", "ImageJ=", "shape=")  # descriptions that are no caption, and would misstate the output's shape
 _FOCAL_PLANE = Base.FocalPlaneYResolution, Base.FocalPlaneXResolution
 _MISTYPED = (struct.error, TypeError, ValueError, AttributeError, OverflowError, ZeroDivisionError)
-_HEAD_BYTES = 2**17
-_UNKNOWN_DENSITY = 72  # what the standard tells a camera to write
+_HEAD_BYTES = 2**17  # within which Canon's and Fujifilm's raw files have their tags
+_UNKNOWN_DENSITY = 72  # dots an inch, which the standard tells a camera to write
 
 
 def of_file(path: Path) -> Image.Exif:
@@ -46,7 +47,7 @@ def of_file(path: Path) -> Image.Exif:
 
 def pixel_size(tags: Image.Exif) -> Pair | None:
     """Return the (row, col) pitch in micrometres, if the tags state one."""
-    unit = {2: MICROMETRES_PER_INCH, 3: 1e4}.get(tags.get(Base.ResolutionUnit, 2))
+    unit = {2: MICROMETRES_PER_INCH, 3: MICROMETRES_PER_CENTIMETRE}.get(tags.get(Base.ResolutionUnit, 2))
     with suppress(KeyError, *_MISTYPED):
         down, across = float(tags[Base.YResolution]), float(tags[Base.XResolution])
         if unit and down > 0 and across > 0 and down != _UNKNOWN_DENSITY:
@@ -65,8 +66,8 @@ def portable(tags: Image.Exif, orientation: int | None, *, location: bool) -> di
     if orientation in (5, 6, 7, 8) and all(code in details for code in _FOCAL_PLANE):
         details.update(zip(_FOCAL_PLANE, [details[code] for code in _FOCAL_PLANE[::-1]], strict=True))
     for directory, values in ((IFD.Exif, details), (IFD.GPSInfo, place if location else {})):
-        if sound := {code: value for code, value in values.items() if _encoded({directory: {code: value}})}:
-            shot[directory] = sound
+        if well_typed := {code: value for code, value in values.items() if _encoded({directory: {code: value}})}:
+            shot[directory] = well_typed
     shot = {code: value for code, value in shot.items() if _encoded({code: value})}
     withheld = GPS.GPSLatitude in place and not location
     lost = {"location": withheld, "XMP": Base.XMLPacket in tags, "IPTC": Base.IPTCNAA in tags}

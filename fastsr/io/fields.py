@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from fastsr.core.arrays import Array
 from fastsr.io.clip import WHOLE, Clip, Reader
 from fastsr.io.errors import FileError
-from fastsr.io.metadata import Array
 
 ORDERS = ("top", "bottom", "none")
 _SURE = 3  # standard errors by which the frames must agree on an order

@@ -8,7 +8,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from fastsr.io.clip import Clip, Request
+from fastsr.io.clip import Clip, Hints
 from fastsr.io.errors import FileError, blame
 from fastsr.io.formats import BY_SUFFIX, format_of, handler, known_format
 
@@ -37,7 +37,7 @@ def expand(source: Path) -> list[Path]:
     return natsorted(found, alg=ns.PATH | ns.IGNORECASE)
 
 
-def find(sources: Sources, exclude: Sources, request: Request) -> tuple[list[Clip], list[Path]]:
+def find(sources: Sources, exclude: Sources, hints: Hints) -> tuple[list[Clip], list[Path]]:
     """Return the clips to read, and the files of folders and globs that were passed over."""
     patterns, groups = as_paths(exclude), []
     excluded = {path.resolve() for pattern in patterns for path in expand(pattern)}
@@ -50,7 +50,7 @@ def find(sources: Sources, exclude: Sources, request: Request) -> tuple[list[Cli
         if not found and not source.exists():
             raise FileNotFoundError(f"{source}: no such file or folder, and no file matches it")
         groups.append((source, list(filter(is_wanted, found))))
-    hints = replace(request, alone=len(groups) == 1)
+    hints = replace(hints, alone=len(groups) == 1)
     clips, skipped, named = [], [], set()
     for source, found in groups:
         if is_single(source):
@@ -70,20 +70,20 @@ def find(sources: Sources, exclude: Sources, request: Request) -> tuple[list[Cli
     return _without_companions(clips), [path for path in skipped if path.absolute() not in named]
 
 
-def _describe(path: Path, request: Request) -> Clip:
+def _describe(path: Path, hints: Hints) -> Clip:
     describe = handler(path).describe
     with blame(path):
-        clip: Clip = describe(path.absolute(), request)
+        clip: Clip = describe(path.absolute(), hints)
     return clip
 
 
-def _choose(source: Path, found: list[Path], request: Request) -> list[Clip]:
+def _choose(source: Path, found: list[Path], hints: Hints) -> list[Clip]:
     """Take the files of the commonest format; a file of another format is a stray, even if it cannot be read."""
     outcomes: dict[Path, Clip | Exception] = {}
     for path in found:
         if known_format(path):
             try:
-                outcomes[path] = _describe(path, replace(request, alone=False))
+                outcomes[path] = _describe(path, replace(hints, alone=False))
             except (FileError, OSError, ImportError) as error:
                 outcomes[path] = error
     # Extensions that only imageio knows are also those of other files, such as saved motion.
@@ -106,8 +106,8 @@ def _choose(source: Path, found: list[Path], request: Request) -> list[Clip]:
             f"name the frames, or give a glob such as '*{example}'"
         )
     chosen = [path for path in candidates if format_of(path) == commonest]
-    if len(chosen) == 1 and request.alone:
-        return [_describe(chosen[0], request)]
+    if len(chosen) == 1 and hints.alone:
+        return [_describe(chosen[0], hints)]
     clips = []
     for path in chosen:
         outcome = outcomes[path]

@@ -4,7 +4,7 @@ import math
 import operator
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastsr.core.arrays import Array
 from fastsr.io.clip import WHOLE, Clip, Reader, upright
 from fastsr.io.errors import FileError, blame
-from fastsr.io.metadata import Array
 from fastsr.io.spool import Spool
 
 _MOST_OPEN_FILES = 32
@@ -36,8 +36,8 @@ class _Slot:
         return pixels
 
 
-def _decode(slots: Any, number: int, index: int) -> Array:
-    slot: _Slot = slots(number)
+def _decode(slots: Callable[[int], _Slot], number: int, index: int) -> Array:
+    slot = slots(number)
     pixels, clip = slot.read(index, WHOLE, WHOLE), slot.clip
     if pixels.shape[:2] != clip.stored_shape[:2]:
         raise FileError(f"{clip.path}: frame {index} is {pixels.shape[:2]}, not {clip.stored_shape[:2]} pixels")
@@ -140,7 +140,12 @@ class LazyFrames:
         return not self.windowed and len(self.source.clips) < len(self)
 
     def loaded(self) -> Array:
-        """Return all frames in memory. Unlike ``frames[:]``, planes in depth stay marked as such."""
+        """Return all frames in memory. Unlike ``frames[:]``, planes in depth stay marked as such.
+
+        Returns
+        -------
+        numpy.ndarray
+        """
         return self[:].view(Planes) if self.in_depth else self[:]
 
     def __len__(self) -> int:

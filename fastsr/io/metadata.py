@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fastsr.core.arrays import Array
 from fastsr.core.grid import affine, resizing, transform
 from fastsr.io.colour import RawColour, Signal
 from fastsr.io.recording import Recording
@@ -15,11 +15,10 @@ from fastsr.io.recording import Recording
 MARKER = "fastsr"
 """The Software tag of written files. A folder's files that carry it are not taken for frames."""
 
-Array = NDArray[Any]
 Pair = tuple[float, float]
 Window = tuple[slice, slice]
 
-MICROMETRES_PER_INCH = 25_400
+MICROMETRES_PER_INCH, MICROMETRES_PER_CENTIMETRE = 25_400, 10_000
 MICROMETRES = {
     name: size
     for size, names in {
@@ -28,7 +27,7 @@ MICROMETRES = {
         1e-3: "nm nanometer",
         1.0: "um µm μm \\u00B5m micron microns micrometer",
         1e3: "mm millimeter",
-        1e4: "cm centimeter",
+        MICROMETRES_PER_CENTIMETRE: "cm centimeter",
         1e6: "m meter",
         MICROMETRES_PER_INCH: "in inch inches",
     }.items()
@@ -213,10 +212,8 @@ class Placement:
     @property
     def to_frame(self) -> Array:
         """The matrix that takes the (x, y, 1) of an output pixel to the frame that the metadata describes."""
-        to_reference, restoration = (
-            affine(shift=self.origin) @ resizing(1 / np.array(self.scale)),
-            self.metadata.restoration,
-        )
+        to_reference = affine(shift=self.origin) @ resizing(1 / np.array(self.scale))
+        restoration = self.metadata.restoration
         matrix = np.linalg.inv(restoration.matrix) @ to_reference if restoration else to_reference
         return np.asarray(matrix / matrix[2, 2])
 
@@ -240,8 +237,8 @@ class Placement:
         size = self.metadata.pixel_size
         return size and (micrometres * self.scale[1] / size[1], micrometres * self.scale[0] / size[0])
 
-    def profile(self, shape: tuple[int, ...]) -> bytes | None:
-        """Return the colour profile if it describes this many channels, which a demosaiced input's does not."""
+    def profile_for(self, shape: tuple[int, ...]) -> bytes | None:
+        """Return the colour profile if it is for this many channels. A mosaic's grey one is not for its RGB result."""
         profile = self.metadata.icc_profile
         space = {(): b"GRAY", (3,): b"RGB "}.get(shape[2:])
         return profile if profile and profile[16:20] == space else None

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastsr.core.arrays import Array
 from fastsr.io.conversion import Converter, stored_dtype
-from fastsr.io.formats import Format, format_of, handler
-from fastsr.io.metadata import Array, Metadata, Placement, Window
+from fastsr.io.formats import Format, format_of, handler, is_named_ome
+from fastsr.io.metadata import Metadata, Placement, Window
 
-_BAND_SAMPLES = 2**22
+_BAND_SAMPLES = 2**22  # that are converted at once
 _SQUARE = 0.005  # the share by which the sides of a pixel may differ unseen
 
 
@@ -60,10 +61,10 @@ class Output:
     converter: Converter
     placement: Placement  # with the metadata that is true of the converted pixels
     factor: Array  # for flux and white balance
-    flipped: bool
+    flipped: bool  # whether the file's first row is the source's last
     alpha: bool  # whether windows have one more channel, which is opaque where the image has a value
     following: Iterable[Any]  # the sources of a volume's other planes, or of a video's other frames
-    depth: int  # the planes, if it is a volume, and otherwise 0
+    depth: int  # the number of planes if it is a volume, and otherwise 0
     channel: int | None = None  # the only one to take
 
     @classmethod
@@ -174,7 +175,7 @@ class Output:
 
 def _takes_alpha(path: Path, entry: Format, metadata: Metadata, *, colour: bool) -> bool:
     """Tell whether a file marks gaps by alpha. The programs for a scientific TIFF would take that for a channel."""
-    scientific = metadata.channel_names or metadata.convention or metadata.geo or ".ome." in path.name.lower()
+    scientific = metadata.channel_names or metadata.convention or metadata.geo or is_named_ome(path)
     return entry.name in ("PNG", "WebP") or (entry.name == "TIFF" and colour and not scientific)
 
 
@@ -185,5 +186,5 @@ def _upside_down(entry: Format, metadata: Metadata) -> bool:
     """
     if entry.name == "TIFF":
         return metadata.row_order == "BOTTOM-UP"
-    viewed = entry.writer == "pictures" or entry.is_video
+    viewed = entry.is_picture or entry.is_video
     return viewed and metadata.fits_header is not None and metadata.row_order != "TOP-DOWN"

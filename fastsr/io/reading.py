@@ -10,15 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from fastsr.core.arrays import require_memory
-from fastsr.io.clip import Clip, Request, require_within_limits
+from fastsr.core.arrays import Array, require_memory
+from fastsr.io.clip import Clip, Hints, require_within_limits
 from fastsr.io.coordinates import on_one_canvas
 from fastsr.io.errors import FileError
 from fastsr.io.fields import split
 from fastsr.io.finding import PathLike, Sources, find
 from fastsr.io.formats import format_of, handler
 from fastsr.io.lazy import FrameSource, LazyFrames
-from fastsr.io.metadata import Array, Metadata
+from fastsr.io.metadata import Metadata
 from fastsr.io.recording import Recording
 
 _BAND_ROWS = 1024
@@ -119,14 +119,14 @@ def read(
     FileError
         If a file is damaged, ambiguous or past a limit on its size, or the frames differ in shape or type.
     ValueError
-        If the frames do not fit in memory and `lazy` is not set.
+        If the frames do not fit in memory and `lazy` is not set, or `fields` is none of its choices.
     OSError
         If a source is missing or unreadable.
     ImportError
         If the format needs a library that is not installed.
     """
     select = select or slice(None)
-    clips, skipped = find(sources, exclude, Request(axes, dataset, location=keep_location, select=select))
+    clips, skipped = find(sources, exclude, Hints(axes, dataset, location=keep_location, select=select))
     inputs = tuple(clip.path for clip in clips) + tuple({path for clip in clips for path in clip.companions})
     if in_depth := not volumes and any(clip.depth > 1 for clip in clips):
         clips = [_planes_as_frames(clips)]
@@ -146,7 +146,7 @@ def read(
         _require_room(first, (first.depth, *frames.shape))
     masks = _masks(frames)
     planes = [
-        replace(frames, entries=[(clip, index + plane) for clip, index in entries]) for plane in range(first.depth)
+        replace(frames, entries=[(number, index + plane) for number, index in entries]) for plane in range(first.depth)
     ]
     stacks = tuple(plane if lazy else plane.loaded() for plane in planes)
     return Footage(
@@ -174,14 +174,14 @@ def _planes_as_frames(clips: list[Clip]) -> Clip:
 
 
 def _select(clips: list[Clip], select: slice, *, lazy: bool) -> tuple[list[Clip], Entries]:
-    """Return the selected frames and, in their order, their clips, unless it is plain that they are too large."""
+    """Return the clips that hold the selected frames, and those frames. Refuse them if they are plainly too large."""
     starts = list(itertools.accumulate((clip.count for clip in clips), initial=0))
     chosen = range(starts[-1])[select]
     if not chosen:
         raise FileError(f"{clips[0].path}: the selection holds none of the {starts[-1]} frames")
     first = clips[bisect.bisect(starts, chosen[0]) - 1]
     require_within_limits(first.path, (len(chosen),))
-    if not lazy:
+    if not lazy:  # the least that they can take, since telling whether they are grey needs a pass over them
         _require_room(first, (len(chosen), *first.shape[: 2 if first.may_be_grey else 3]))
     used, entries = list[Clip](), Entries()
     for file, frames in itertools.groupby(chosen, lambda frame: bisect.bisect(starts, frame) - 1):
@@ -225,8 +225,9 @@ def _parts(clip: Clip, index: int) -> tuple[int, ...]:
 
 
 def _name(clip: Clip, index: int) -> str:
-    frames, field = (2, f" field {index % 2 + 1}") if clip.fields else (1, "")
-    return clip.path.name + (f"[{index // (frames * clip.depth)}]" if clip.count > frames else "") + field
+    """Return a label such as ``0.png``, ``stack.tif[3]`` or ``tape.avi[3] field 2``."""
+    parts, field = (2, f" field {index % 2 + 1}") if clip.fields else (1, "")
+    return clip.path.name + (f"[{index // (parts * clip.depth)}]" if clip.count > parts else "") + field
 
 
 def _masks(frames: LazyFrames) -> LazyFrames | None:

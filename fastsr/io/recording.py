@@ -70,11 +70,12 @@ class Recording:
 
     def untimed(self) -> "Recording":
         """Return that of frames that are out of order, or among pictures."""
-        lost = ("sound",) * bool(self.sound) + ("timestamps",)
+        lost = ("sound", "timestamps") if self.sound else ("timestamps",)
         return replace(self, times=(), sound=(), left_behind=lost + self.left_behind)
 
     def of_fields(self, interlaced: Sequence[bool]) -> "Recording":
         """Return that in which each frame that is `interlaced` is two, of half the duration."""
-        spans = zip(pairwise(self.times), interlaced, strict=True)
-        starts = [time for (start, end), split in spans for time in (2 * start, start + end)[: 1 + split]]
+        starts = []
+        for (start, end), split in zip(pairwise(self.times), interlaced, strict=True):
+            starts += [2 * start, start + end] if split else [2 * start]
         return replace(self, tick=self.tick / 2, times=(*starts, 2 * self.times[-1]))

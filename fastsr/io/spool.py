@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsr.io.metadata import Array
+from fastsr.core.arrays import Array
 
 
 class Spool:

@@ -10,15 +10,17 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from fastsr.core.arrays import Array
 from fastsr.core.files import replacing
 from fastsr.io.destination import check_output
 from fastsr.io.errors import FileError
 from fastsr.io.finding import PathLike
-from fastsr.io.metadata import MARKER, Array, Metadata, Pair, Window
+from fastsr.io.metadata import MARKER, Metadata, Pair, Window
 from fastsr.io.output import Written
-from fastsr.io.writing import place, save
+from fastsr.io.writing import checked_placement, save
 
-_BLOCK = 256
+_BLOCK = 256  # pixels a side
+_STORED = np.dtype("<f4")
 _HEADER_BYTES = 4096  # keeps blocks on their own pages, so that machines sharing a disk never write the same page
 
 
@@ -88,7 +90,7 @@ class Store:
                     piece = self._read_rows(file, offset, len(piece))
                     piece[:, within] = pixels[part]
                 file.seek(offset)
-                file.write(np.ascontiguousarray(piece, "<f4").data)
+                file.write(np.ascontiguousarray(piece, _STORED).data)
 
     def _spans(self, window: Window) -> tuple[range, range]:
         parts = window if isinstance(window, tuple) else ()
@@ -98,7 +100,7 @@ class Store:
 
     def _offset(self, block_row: int, block_col: int, row: int = 0) -> int:
         block = block_row * math.ceil(self.shape[1] / _BLOCK) + block_col
-        return _HEADER_BYTES + (block * _BLOCK + row) * _BLOCK * math.prod(self.shape[2:]) * 4
+        return _HEADER_BYTES + (block * _BLOCK + row) * _BLOCK * math.prod(self.shape[2:]) * _STORED.itemsize
 
     def _pieces(self, rows: range, cols: range) -> Iterator[tuple[int, Window, slice]]:
         """Yield, for each block touched: the file offset, the part of the window, and the columns of the block."""
@@ -109,7 +111,7 @@ class Store:
     def _read_rows(self, file: BinaryIO, offset: int, count: int) -> Array:
         shape = (count, _BLOCK, *self.shape[2:])
         file.seek(offset)
-        return np.frombuffer(bytearray(file.read(math.prod(shape) * 4)), "<f4").reshape(shape)
+        return np.frombuffer(bytearray(file.read(math.prod(shape) * _STORED.itemsize)), _STORED).reshape(shape)
 
     def _prepare(self) -> None:
         """Keep a scratch file of this shape, or else start an empty one."""
@@ -168,7 +170,7 @@ def create(
         The image to fill, in the input's units. Its `written` is set after the block.
     """
     shape = tuple(int(length) for length in shape)
-    placement = place(path, metadata, scale, origin)
+    placement = checked_placement(path, metadata, scale, origin)
     target = check_output(path, overwrite=overwrite, metadata=metadata, dtype=dtype, shape=shape)
     store = Store(target.with_name(target.name + ".partial"), shape, metadata)
     store._prepare()

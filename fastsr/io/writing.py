@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastsr.core.files import replacing
-from fastsr.io.destination import check_output, require_depth
+from fastsr.io.destination import check_output, require_volume_format
 from fastsr.io.errors import FileError
 from fastsr.io.finding import PathLike
 from fastsr.io.formats import format_of, handler
@@ -17,7 +17,21 @@ from fastsr.io.output import Output, Written
 
 
 def is_video(path: PathLike) -> bool:
-    """Tell whether an output path is one for `write_video`, and not for `write`."""
+    """Tell whether an output path is one for `write_video`, and not for `write`.
+
+    Parameters
+    ----------
+    path : path
+
+    Returns
+    -------
+    bool
+
+    Raises
+    ------
+    FileError
+        If its extension is of no format that can be written.
+    """
     return format_of(Path(path), writing=True).is_video
 
 
@@ -61,7 +75,8 @@ def write(
     FileError, OSError, ImportError
         As `check_output` does, and if the values lie far outside the range of `dtype`.
     """
-    return save(path, [np.asarray(image)], place(path, metadata, scale, origin), dtype, overwrite=overwrite)
+    placement = checked_placement(path, metadata, scale, origin)
+    return save(path, [np.asarray(image)], placement, dtype, overwrite=overwrite)
 
 
 def write_volume(
@@ -97,10 +112,10 @@ def write_volume(
     FileError, OSError, ImportError
         As `write` does, and if the planes differ in shape, or in number from `depth`.
     """
-    require_depth(path)
+    require_volume_format(path)
     if not (depth := len(planes) if depth is None and isinstance(planes, Sized) else depth):
         raise FileError(f"{path}: there are no planes to write, or their `depth` is not given")
-    placement = place(path, metadata, scale, origin)
+    placement = checked_placement(path, metadata, scale, origin)
     return save(path, map(np.asarray, planes), placement, dtype, overwrite=overwrite, depth=depth)
 
 
@@ -139,14 +154,14 @@ def write_video(
     FileError, OSError, ImportError
         As `write` does, and if there are no images or their shapes differ.
     """
-    placement = place(path, metadata, scale, (0, 0), video=True)
+    placement = checked_placement(path, metadata, scale, (0, 0), video=True)
     return save(path, map(np.asarray, images), placement, dtype, overwrite=overwrite)
 
 
-def place(
+def checked_placement(
     path: PathLike, metadata: Metadata | None, scale: float | Pair, origin: Pair, *, video: bool = False
 ) -> Placement:
-    """Check the arguments that the writers share."""
+    """Check the arguments that the writers share, and return them as one value."""
     if video and not is_video(path):
         raise FileError(f"{path}: is not a video; write .mp4 or .mkv")
     if is_video(path) and not video:

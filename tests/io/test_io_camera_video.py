@@ -16,7 +16,7 @@ from test_io_video import drifting
 import fastsr
 from fastsr import io
 from fastsr.cli import main
-from fastsr.io.formats import video
+from fastsr.io.formats import video_decoder
 
 TIMES = [0, 1, 2, 3, 8, 13, 18, 19]  # in 25ths of a second
 CLICK = 0.4  # seconds
@@ -301,7 +301,7 @@ def test_windows_of_a_long_video_are_decoded_once(grey, monkeypatch):
     io.write_video("a.mkv", grey)
     lazy = io.read("a.mkv", lazy=True, cache_bytes=0).frames
     np.testing.assert_array_equal(lazy[:, :9], grey[:, :9])
-    monkeypatch.setattr(video, "_pixels", None)
+    monkeypatch.setattr(video_decoder, "pixels_of", None)
     np.testing.assert_array_equal(lazy[::-1, 5:30, 7:], grey[::-1, 5:30, 7:])
 
 

@@ -101,7 +101,7 @@ def test_a_wrong_keyword_is_a_bug(name, library, function, monkeypatch):
         ("a.tif", tiff, "_letters"),
         ("a.png", pictures, "_reader"),
         ("a.h5", hdf5, "_open"),
-        ("a.avi", video, "_pixels"),
+        ("a.avi", video, "pixels_of"),
         ("a.npz", storage, "_problem"),
     ],
 )

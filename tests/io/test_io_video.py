@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from fastsr import io
-from fastsr.io.formats import video
+from fastsr.io.formats import video_decoder
 
 
 def drifting(count=40, height=48, width=64):
@@ -72,7 +72,7 @@ def test_any_order_of_access_gives_the_same_frames(path, codec):
 def test_ascending_access_never_starts_again(monkeypatch):
     encode("clip.avi", drifting(), "mpeg4")
     frames, lazy = io.read("clip.avi").frames, io.read("clip.avi", lazy=True, cache_bytes=0).frames
-    monkeypatch.setattr(video, "_open", None)
+    monkeypatch.setattr(video_decoder, "open_video", None)
     for k, row in itertools.product(range(0, 40, 3), (0, 8)):
         np.testing.assert_array_equal(lazy[k, row : row + 8, 0:8], frames[k, row : row + 8, 0:8])
 

@@ -2,25 +2,26 @@
 
 import importlib
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from fastsr.io.errors import FileError
 
-_WIDE = ("float32", "float64", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64")
-_EIGHT, _SIXTEEN = ("uint8",), ("uint8", "uint16")
-_PHOTO = ("EXIF", "colour profile")
-_NAMED = ("pixel size", "channel names")
+_ALL_TYPES = ("float32", "float64", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64")
+DISPLAY_TYPES = ("uint8", "uint16")  # by convention their full range runs from black to white
+_OF_PHOTOS = ("EXIF", "colour profile")
+_OF_SCIENCE = ("pixel size", "channel names")
 _RAW = ".cr2 .cr3 .crw .nef .nrw .arw .sr2 .srf .orf .rw2 .rwl .raf .pef .srw .3fr .fff .iiq .erf .kdc .mef .mos .mrw"
 _VIDEO = ".avi .ser .webm .mpg .mpeg .vob .mts .m2ts .ts .wmv .asf .3gp .flv .ogv .mxf .dv .y4m .h264 .hevc"
-# These are for video, which they would open by content, or for documents. Pillow tells itself what it can open.
+# Of imageio's plugins, the first three would open any video by its content. Pillow is asked directly.
 _BARRED_PLUGINS = ("pyav", "FFMPEG", "SWF", "pillow")
 _NOT_RGB = (".pbm", ".pfm")  # Pillow would write a PPM under these names
-_DOCUMENTS = (".eps", ".ps", ".pdf", ".wmf", ".emf")
+_DOCUMENTS = (".eps", ".ps", ".pdf", ".wmf", ".emf")  # which an outside program would render
 
 
 @dataclass(frozen=True)
@@ -31,46 +32,58 @@ class Format:
     suffixes: str
     reader: str
     writer: str | None = None
-    dtypes: tuple[str, ...] = _WIDE
+    dtypes: tuple[str, ...] = _ALL_TYPES
     any_channels: bool = True  # otherwise grey or RGB only
     largest_side: int = 2**31 - 1
     keeps: tuple[str, ...] = ()  # in the words of `Written.dropped`
-    library: str | None = None  # one that its module does not import
+    library: str | None = None  # one that it needs, though its module does not import it
 
     @property
     def is_video(self) -> bool:
         """Whether a written file is a video."""
         return self.writer == "video_encoder"
 
+    @property
+    def is_picture(self) -> bool:
+        """Whether a written file is a picture for viewing, as PNG and JPEG are and TIFF need not be."""
+        return self.writer == "pictures"
 
-def _picture(name: str, suffixes: str, side: int, *keeps: str, library: str | None = None) -> Format:
-    return Format(name, suffixes, "pictures", "pictures", _EIGHT, False, side, keeps, library)
+
+def _picture(name: str, suffixes: str, largest_side: int, *keeps: str, **others: Any) -> Format:
+    eight_bits = Format(name, suffixes, "pictures", "pictures", ("uint8",), False, largest_side, keeps)
+    return replace(eight_bits, **others)
 
 
 FORMATS = (
-    Format("PNG", ".png .apng", "pictures", "pictures", _SIXTEEN, False, 1_000_000, (*_PHOTO, "pixel size")),
-    _picture("JPEG", ".jpg .jpeg .jpe .jfif", 65_500, *_PHOTO, "pixel size"),
-    _picture("WebP", ".webp", 16_383, *_PHOTO),
-    _picture("HEIC", ".heic .heif .hif", 16_384, *_PHOTO, library="pillow_heif"),
-    _picture("AVIF", ".avif", 16_384, *_PHOTO),
+    _picture("PNG", ".png .apng", 1_000_000, *_OF_PHOTOS, "pixel size", dtypes=DISPLAY_TYPES),
+    _picture("JPEG", ".jpg .jpeg .jpe .jfif", 65_500, *_OF_PHOTOS, "pixel size"),
+    _picture("WebP", ".webp", 16_383, *_OF_PHOTOS),
+    _picture("HEIC", ".heic .heif .hif", 16_384, *_OF_PHOTOS, library="pillow_heif"),
+    _picture("AVIF", ".avif", 16_384, *_OF_PHOTOS),
     _picture("JPEG 2000", ".jp2 .j2k", 1_000_000),
     _picture("BMP", ".bmp", 32_767, "pixel size"),
     _picture("GIF", ".gif", 65_535),
     _picture("Netpbm", ".ppm .pgm .pnm", 1_000_000),
     _picture("TGA", ".tga", 65_535),
     _picture("QOI", ".qoi", 20_000),
-    Format("TIFF", ".tif .tiff .btf", "tiff", "tiff_writing", keeps=(*_PHOTO, *_NAMED, "georeferencing")),
+    Format("TIFF", ".tif .tiff .btf", "tiff", "tiff_writing", keeps=(*_OF_PHOTOS, *_OF_SCIENCE, "georeferencing")),
     Format("npy", ".npy", "npy", "npy"),
-    Format("Zarr", ".zarr", "zarr_arrays", "zarr_arrays", keeps=_NAMED),
+    Format("Zarr", ".zarr", "zarr_arrays", "zarr_arrays", keeps=_OF_SCIENCE),
     Format("HDF5", ".h5 .hdf5", "hdf5"),
     Format("FITS", ".fits .fit .fts .fz", "fits", "fits", keeps=("pixel size", "FITS header")),
-    Format("DNG", ".dng", "raw", "dng", ("uint16",), False, 26_000, ("EXIF",)),  # 4 GB
+    # A square of this side fills the 4 GB that a DNG can address.
+    Format("DNG", ".dng", "raw", "dng", ("uint16",), any_channels=False, largest_side=26_000, keeps=("EXIF",)),
     Format("camera raw", _RAW, "raw"),
-    Format("MP4", ".mp4 .mov .m4v", "video", "video_encoder", _SIXTEEN, False, 16_384),
-    Format("Matroska", ".mkv", "video", "video_encoder", _SIXTEEN, False),
+    Format("MP4", ".mp4 .mov .m4v", "video", "video_encoder", DISPLAY_TYPES, any_channels=False, largest_side=16_384),
+    Format("Matroska", ".mkv", "video", "video_encoder", DISPLAY_TYPES, any_channels=False),
     Format("video", _VIDEO, "video"),
 )
 BY_SUFFIX = {suffix: entry for entry in FORMATS for suffix in entry.suffixes.split()}
+
+
+def is_named_ome(path: Path) -> bool:
+    """Tell whether a name asks for OME-TIFF or OME-Zarr."""
+    return ".ome." in path.name.lower()
 
 
 def plugin_for(path: Path) -> str | None:

@@ -8,21 +8,22 @@ from typing import Any
 import numpy as np
 import tifffile
 
+from fastsr.core.arrays import Array
 from fastsr.core.files import checked_file
 from fastsr.io import exif
 from fastsr.io.colour import RawColour, xyz_from_rgb
 from fastsr.io.errors import FileError
-from fastsr.io.metadata import MARKER, Array, Metadata, Window
+from fastsr.io.metadata import MARKER, Metadata, Window
 from fastsr.io.output import Output
 
-_GAIN_MAP = 9
+_GAIN_MAP = 9  # the kind of opcode that corrects shading
 _OPCODE = struct.Struct(">4I")  # its kind, version, flags and length
 _MAP_HEADER = struct.Struct(">10I4dI")
-_COLOUR_MATRIX, _CAMERA = 50721, 50708
+_CAMERA, _COLOUR_MATRIX, _ILLUMINANT = 50708, 50721, 50778
 # The camera's name, and its colour and forward matrices, calibrations, analog balance and illuminants.
-_CALIBRATION = {_CAMERA, 50721, 50722, 50723, 50724, 50727, 50778, 50779, 50931, 50932, 50964, 50965}
+_CALIBRATION = {_CAMERA, _COLOUR_MATRIX, 50722, 50723, 50724, 50727, _ILLUMINANT, 50779, 50931, 50932, 50964, 50965}
 _TEXT = tifffile.DATATYPE.ASCII
-_D65 = 21
+_D65 = 21  # EXIF's code for that daylight
 _STRIP_ROWS = 64
 
 
@@ -56,7 +57,7 @@ def directions(path: Path) -> Directions:
                 _pair(tags.valueof(f"DefaultCrop{part}", (0, 0))) for part in ("Origin", "Size")
             )
             crop = slice(top, top + height), slice(left, left + width)
-        lists = [_opcodes(path, tags.valueof(code, b"")) for code in (51009, 51022)]
+        lists = [_opcodes(path, tags.valueof(name, b"")) for name in ("OpcodeList2", "OpcodeList3")]
         mosaic, colour = (tuple(body for kind, body in each if kind == _GAIN_MAP) for each in lists)
         calibration = tuple(
             (tag.code, int(tag.dtype), tag.count, tag.astuple()[3] if tag.dtype == _TEXT else tag.value)
@@ -108,6 +109,7 @@ def apply_gain_map(light: Array, body: bytes, colours: Array | None = None) -> N
 
 
 def _fractions(values: Any) -> list[int]:
+    """Return each value's numerator and denominator, to five decimals."""
     return [number for value in np.ravel(values) for number in (round(value * 100_000), 100_000)]
 
 
@@ -156,4 +158,4 @@ def save(path: Path, image: Output) -> None:
 
 def calibration(camera_from_xyz: Array) -> tuple[tuple[Any, ...], ...]:
     """Return the tags for a colour matrix that holds in daylight."""
-    return (_COLOUR_MATRIX, "2i", 9, tuple(_fractions(camera_from_xyz))), (50778, "H", 1, _D65)
+    return (_COLOUR_MATRIX, "2i", 9, tuple(_fractions(camera_from_xyz))), (_ILLUMINANT, "H", 1, _D65)

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
+from fastsr.core.arrays import Array
 from fastsr.io.axes import Axes, pick
-from fastsr.io.clip import Clip, Opener, Request
+from fastsr.io.clip import BAYER_PATTERNS, Clip, Hints, Opener
 from fastsr.io.errors import FileError
 from fastsr.io.formats import fits_planes, fits_wcs
-from fastsr.io.metadata import MARKER, Array, Metadata, Placement
+from fastsr.io.metadata import MARKER, Metadata, Placement
 from fastsr.io.output import Output
 
 # Cards that describe the input's storage or mosaic.
@@ -40,13 +41,13 @@ _COUNTS = re.compile(r"(|adus?|dn|counts?|cts?|electrons?|e-?|photons?|ph|data v
 _NOT_TIME = re.compile(r"FREQ|WAVE|AWAV|WAVN|VEL|VRAD|VOPT|FELO|ZOPT|ENER|LAMBDA|STOKES")
 
 
-def describe(path: Path, request: Request) -> Clip:
+def describe(path: Path, hints: Hints) -> Clip:
     """Describe the file's science image or cube, or the requested extension, with its flags and errors."""
     with path.open("rb") as file, fits.open(file, memmap=False) as units:
-        unit = _chosen(path, units, request)
+        unit = _chosen(path, units, hints)
         header, shape = _inherited(unit.header, units[0].header), unit.shape
         marked = header.get("CREATOR") == MARKER
-        letters = request.axes or _letters(header, shape, colour=marked or not request.alone)
+        letters = hints.axes or _letters(header, shape, colour=marked or not hints.alone)
         axes = Axes.resolve(path, shape, letters, str(header.get("CTYPE3", "")))
         dtype = unit.section[tuple(slice(length - 1, length) for length in shape)].dtype  # after BZERO and BSCALE
         section = partial(_Section, path, units.index(unit))
@@ -67,13 +68,13 @@ def describe(path: Path, request: Request) -> Clip:
     return axes.clip(path, metadata, section, bayer=bayer, marked=marked, masks=masks, weighted=weighted)
 
 
-def _chosen(path: Path, units: Any, request: Request) -> Any:
+def _chosen(path: Path, units: Any, hints: Hints) -> Any:
     images = {
         unit.name if unit.name and units[unit.name] is unit else str(number): unit
         for number, unit in enumerate(units)
         if unit.is_image and len(unit.shape) >= 2
     }
-    if request.dataset is None:
+    if hints.dataset is None:
         # Named extensions beside the science image are its errors and flags; unnamed ones may be anything.
         science = next((name for name in ("SCI", "PRIMARY", "IMAGE") if name in images), None)
         auxiliary = (*fits_planes.FLAGS, *fits_planes.POWERS)
@@ -90,9 +91,9 @@ def _chosen(path: Path, units: Any, request: Request) -> Any:
             for name in (str(units.index(unit)), unit.name, f"{unit.name},{unit.ver}")
             if name != unit.name or unit.name in images
         }
-        if (unit := (names | images).get(str(request.dataset).upper())) is not None:
+        if (unit := (names | images).get(str(hints.dataset).upper())) is not None:
             return unit
-    return images[pick(path, images, request, lambda image: f"({image.name},{image.ver}) {image.shape}")]
+    return images[pick(path, images, hints, lambda image: f"({image.name},{image.ver}) {image.shape}")]
 
 
 def _inherited(own: Any, primary: Any) -> Any:
@@ -160,7 +161,7 @@ def _bayer(path: Path, header: Any, height: int) -> str | None:
     pattern = _word(header, "BAYERPAT")
     if pattern in ("", "NONE"):
         return None
-    if pattern not in ("RGGB", "GRBG", "GBRG", "BGGR"):
+    if pattern not in BAYER_PATTERNS:
         raise FileError(f"{path}: BAYERPAT {pattern!r} is not a Bayer pattern")
     try:
         down, across = int(header.get("YBAYROFF", 0)), int(header.get("XBAYROFF", 0))

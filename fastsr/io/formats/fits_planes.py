@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fastsr.core.arrays import Array
 from fastsr.io.clip import WHOLE, Opener, Reader
-from fastsr.io.metadata import Array
 
 FLAGS = ("DQ", "MASK", "BPM", "FLAGS", "QUALITY")
 POWERS = {"ERR": 2, "ERROR": 2, "SIGMA": 2, "RMS": 2, "UNCERT": 2, "VAR": 1, "VARIANCE": 1} | dict.fromkeys(
@@ -17,10 +17,13 @@ POWERS = {"ERR": 2, "ERROR": 2, "SIGMA": 2, "RMS": 2, "UNCERT": 2, "VAR": 1, "VA
 """For the name of each plane, the power of its values that is a variance."""
 
 _UNCERTAINTIES = {"VarianceUncertainty": 1, "InverseVariance": -1}  # the UTYPE of astropy's CCDData
-_HEAVIEST = 4.0  # usual weights
+_HEAVIEST = 4.0  # the most that a sample counts, in usual weights
 _SAMPLED = 1 << 20  # pixels of a frame from which its noise is modelled
+_BRIGHTEST = 25  # of those pixels, which tell how the variance grows with the light
+_STRIDE = 7  # between those that tell the sky; it is prime, so that they come from all columns
+_BETTER_PART = 0.25  # the quantile of the variances that counts as usual
+_LEAST_VARIANCE = 0.25  # of the sky's, below which the model does not go
 _MOST_MODELS = 4096  # frames whose noise model is kept
-_BRIGHTEST = 25  # of those, that tell how the variance grows with the light
 
 
 def beside(units: Any, science: Any, names: Any) -> Any:
@@ -30,11 +33,11 @@ def beside(units: Any, science: Any, names: Any) -> Any:
 
 
 def harmful_bits(header: Any, flags: Any) -> int:
-    """Return the flags that make a pixel unusable: all, but for those that some pipelines set on sound ones."""
+    """Return the flags that make a pixel unusable: all, but for those that some pipelines set on good ones."""
     if header.get("TELESCOP") == "JWST":
         return 1  # DO_NOT_USE; the others tell of what the pipeline has mended
-    sound = [bit for key, bit in flags.header.items() if re.fullmatch(r"MP_DETECTED\w*", key) and bit in range(63)]
-    return ~sum({1 << int(bit) for bit in sound})
+    harmless = [bit for key, bit in flags.header.items() if re.fullmatch(r"MP_DETECTED\w*", key) and bit in range(63)]
+    return ~sum({1 << int(bit) for bit in harmless})
 
 
 def power_of(errors: Any) -> int:
@@ -81,7 +84,7 @@ class Weights:
             return np.ones(variances.shape, np.float32)
         sky, floor, slope = model
         with np.errstate(all="ignore"):
-            usual = np.maximum(floor + slope * (values(index, rows, cols) - sky), floor / 4)
+            usual = np.maximum(floor + slope * (values(index, rows, cols) - sky), _LEAST_VARIANCE * floor)
             return np.asarray(np.nan_to_num(np.minimum(usual / variances, _HEAVIEST)), np.float32)
 
 
@@ -106,11 +109,11 @@ def _noise_model(values: Array, variances: Array) -> tuple[float, float, float] 
     if not (known := np.isfinite(values) & np.isfinite(variances) & (variances > 0)).any():
         return None
     values, variances = values[known].astype(float), variances[known]
-    sky, floor, slope = float(np.median(values[::7])), float(np.quantile(variances[::7], 0.25)), 0.0
+    sky, floor, slope = float(np.median(values[::_STRIDE])), float(np.quantile(variances[::_STRIDE], _BETTER_PART)), 0.0
     light = values - sky
     bright = np.argpartition(-light / np.sqrt(variances), min(_BRIGHTEST, len(light) - 1))[:_BRIGHTEST]
     bright = bright[light[bright] > 0]
     for _ in range(2 if len(bright) else 0):
         slope = max(float(np.median((variances[bright] - floor) / light[bright])), 0)
-        floor = max(float(np.quantile((variances - slope * light)[::7], 0.25)), floor / 4)
+        floor = max(float(np.quantile((variances - slope * light)[::_STRIDE], _BETTER_PART)), _LEAST_VARIANCE * floor)
     return sky, floor, slope

@@ -12,8 +12,9 @@ from astropy import log
 from astropy.io import fits
 from astropy.wcs import WCS
 
+from fastsr.core.arrays import Array
 from fastsr.core.grid import transform
-from fastsr.io.metadata import Array, Metadata
+from fastsr.io.metadata import Metadata
 
 # Look-up tables and plate solutions, which count in the pixels of the input.
 _TABLES = re.compile(

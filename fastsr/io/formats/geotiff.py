@@ -20,11 +20,12 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.rpc import RPC
 from rasterio.windows import Window
 
+from fastsr.core.arrays import Array
 from fastsr.core.grid import affine, corners, transform
 from fastsr.io.axes import Axes
-from fastsr.io.clip import Clip, Request, open_through
+from fastsr.io.clip import Clip, Hints, open_through
 from fastsr.io.errors import FileError
-from fastsr.io.metadata import MARKER, Array, Band, Georeference, Metadata, Placement
+from fastsr.io.metadata import MARKER, Band, Georeference, Metadata, Placement
 from fastsr.io.output import Output
 
 _TILE = 256
@@ -82,7 +83,7 @@ def _bands(file: Any) -> list[int]:
     return [index for index in file.indexes if file.colorinterp[index - 1] != ColorInterp.alpha] or list(file.indexes)
 
 
-def describe(path: Path, request: Request) -> Clip:
+def describe(path: Path, hints: Hints) -> Clip:
     """Describe a file whose bands are one frame, unless `axes` says otherwise."""
     metadata = metadata_of(path)
     with _open(path) as file:
@@ -90,7 +91,7 @@ def describe(path: Path, request: Request) -> Clip:
         masked = len(indices) < file.count or any(flags != [MaskFlags.all_valid] for flags in file.mask_flag_enums)
         marked = file.tags().get("TIFFTAG_SOFTWARE") == MARKER
     # The bands' role is whatever stands before or after YX, however they are interleaved.
-    role = "C" if request.axes is None else request.axes.upper().replace("YX", "").strip(" ,") or "C"
+    role = "C" if hints.axes is None else hints.axes.upper().replace("YX", "").strip(" ,") or "C"
     axes = Axes.resolve(path, (len(indices), *shape), role + "YX")
     masks = partial(open_through, partial(axes.reader, partial(_Bands, path, usable=True)), _in_all_bands)
     metadata = metadata.of_channels(axes.channels(0))

@@ -9,26 +9,26 @@ import h5py
 import numpy as np
 
 from fastsr.io.axes import Axes, from_names, pick
-from fastsr.io.clip import Clip, Request
+from fastsr.io.clip import Clip, Hints
 from fastsr.io.errors import FileError
 from fastsr.io.metadata import Metadata
 
 
-def describe(path: Path, request: Request) -> Clip:
+def describe(path: Path, hints: Hints) -> Clip:
     """Describe the file's only image dataset, or the requested one. It may lie in a file that this one links to."""
     with h5py.File(path, "r") as file:
         members = dict(_members(file, "", {file.id}))
         images = {name: item for name, item in members.items() if getattr(item, "ndim", 0) >= 2}
-        wanted = None if request.dataset is None else str(request.dataset).strip("/")
+        wanted = None if hints.dataset is None else str(hints.dataset).strip("/")
         if wanted and getattr(file.get(wanted), "ndim", 0) >= 2:
             images[wanted] = file[wanted]  # a second name of one that is listed
         for name, link in members.items():
             if isinstance(link, h5py.ExternalLink) and (f"{wanted}/".startswith(f"{name}/") or not images):
                 raise FileError(f"{path}: {name!r} is a link to {link.path} in {link.filename}, which cannot be opened")
-        name = pick(path, images, request, lambda image: image.shape)
+        name = pick(path, images, hints, lambda image: image.shape)
         image = images[name]
         names = [dimension.label for dimension in image.dims]
-        letters = request.axes or from_names(image.shape, names, alone=request.alone)
+        letters = hints.axes or from_names(image.shape, names, alone=hints.alone)
         axes = Axes.resolve(path, image.shape, letters, ", ".join(filter(None, names)))
         companions = frozenset({Path(image.file.filename).resolve()}) - {path.resolve()}
         return axes.clip(path, _metadata(image), partial(_open, path, name), companions=companions)

@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fastsr.core.arrays import Array
 from fastsr.io.axes import Axes, guess
-from fastsr.io.clip import Clip, Request
-from fastsr.io.metadata import MARKER, Array, Metadata
+from fastsr.io.clip import Clip, Hints
+from fastsr.io.metadata import MARKER, Metadata
 from fastsr.io.output import Output
 
 _TRAILER = f"\n{MARKER}\n".encode()  # the header admits no more keys, and NumPy ignores what follows the data
@@ -31,16 +32,16 @@ class Mapped:
         return np.asarray(np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)[key])
 
 
-def describe(path: Path, request: Request) -> Clip:
+def describe(path: Path, hints: Hints) -> Clip:
     """Describe an npy file."""
     array = np.lib.format.open_memmap(path, mode="r")
     with path.open("rb") as file:
         file.seek(-len(_VOLUME + _TRAILER), os.SEEK_END)
         marked = (trailer := file.read()).endswith(_TRAILER)
-    letters = "YXC"[: array.ndim] if marked else guess(array.shape, alone=request.alone)
+    letters = "YXC"[: array.ndim] if marked else guess(array.shape, alone=hints.alone)
     if trailer.endswith(_VOLUME + _TRAILER):
         letters = "ZYX" if array.ndim == 3 else "ZCYX"
-    axes = Axes.resolve(path, array.shape, request.axes or letters)
+    axes = Axes.resolve(path, array.shape, hints.axes or letters)
     order: Literal["C", "F"] = "F" if np.isfortran(array) else "C"
     mapped = partial(Mapped, path, array.dtype, array.offset, array.shape, order)
     return axes.clip(path, Metadata(array.dtype), mapped, marked=marked)

@@ -14,30 +14,29 @@ import numpy as np
 from imageio.plugins.pillow import PillowPlugin
 from PIL import ExifTags, Image, PngImagePlugin
 
+from fastsr.core.arrays import Array
 from fastsr.core.limits import MOST_PICTURE_PIXELS
 from fastsr.io import exif
-from fastsr.io.clip import Clip, Reader, Request
-from fastsr.io.colour import Signal
+from fastsr.io.clip import Clip, Hints, Reader
+from fastsr.io.colour import UNSPECIFIED, Signal
 from fastsr.io.errors import FileError
 from fastsr.io.formats import format_of
-from fastsr.io.metadata import MARKER, MICROMETRES_PER_INCH, Array, Metadata, Pair
+from fastsr.io.metadata import MARKER, MICROMETRES_PER_INCH, Metadata, Pair
 from fastsr.io.output import Output
 
 Decoder = Callable[[Path], Iterator[Array]]
 
 _IPTC = 0x0404  # among Photoshop's resources in a JPEG
+_AV1_DEEP, _AV1_TWELVE_BITS = 0x40, 0x20  # flags in the third byte of an av1C box
 _PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
-# Pillow goes by content, not by name. It would hand the first to an outside program, and the rest have own readers.
+# Pillow goes by content, not by name. It would hand EPS and WMF to outside programs; the rest have their own readers.
 _NO_PICTURES = ("EPS", "WMF", "TIFF", "FITS", "HDF5", "MPEG")
 _OPTIONS: dict[str, dict[str, Any]] = {
     "PNG": {"compress_level": 3},
     "JPEG": {"quality": 95, "subsampling": 0},
     "WebP": {"lossless": True},
-    "HEIC": {
-        "quality": 90,
-        "chroma": 444,
-        "enc_params": {"preset": "ultrafast"},
-    },  # the default takes seconds a megapixel
+    # Its default preset takes seconds a megapixel.
+    "HEIC": {"quality": 90, "chroma": 444, "enc_params": {"preset": "ultrafast"}},
     "AVIF": {"quality": 95, "subsampling": "4:4:4", "speed": 8},
     "GIF": {"comment": MARKER},
     "JPEG 2000": {"comment": MARKER},
@@ -74,7 +73,7 @@ def _open(path: Path) -> Iterator[_Picture]:
             yield file
 
 
-def describe(path: Path, request: Request) -> Clip:
+def describe(path: Path, hints: Hints) -> Clip:
     """Describe a picture, or an animation, from its header."""
     with _open(path) as file:
         image = file.header
@@ -86,7 +85,7 @@ def describe(path: Path, request: Request) -> Clip:
         signal = _signal(path, image)
         dtype, decode = _deep_decoder(path, image, signal) or _plain_decoder(file, grey=grey, alpha=alpha)
         turn = image.info.get("original_orientation") or tags.get(ExifTags.Base.Orientation)  # HEIC comes upright
-        carried = exif.portable(tags, turn, location=request.location)
+        carried = exif.portable(tags, turn, location=hints.location)
         lost = {
             "depth and HDR gain maps": image.format == "MPO" or image.info.get("aux") or image.info.get("depth_images"),
             "XMP": image.info.get("xmp"),
@@ -115,7 +114,7 @@ def _pixel_size(image: Any, tags: Image.Exif) -> Pair | None:
 
 
 def _after(path: Path, marker: bytes, skip: int, count: int) -> bytes:
-    """Return bytes of a header that Pillow does not tell of, or zeros."""
+    """Return `count` bytes from `skip` after a marker in the file's header, or zeros. Pillow does not tell of them."""
     with path.open("rb") as file:
         return file.read(2**16).partition(marker)[2][skip : skip + count].ljust(count, b"\0")
 
@@ -123,11 +122,12 @@ def _after(path: Path, marker: bytes, skip: int, count: int) -> bytes:
 def _signal(path: Path, image: Any) -> Signal | None:
     if image.format == "HEIF":
         codes = image.info.get("nclx_profile", {})
-        primaries, transfer = (codes.get(name, 2) for name in ("color_primaries", "transfer_characteristics"))
+        primaries, transfer = (codes.get(name, UNSPECIFIED) for name in ("color_primaries", "transfer_characteristics"))
         return Signal(primaries, transfer, bits=image.info["bit_depth"])
     if image.format == "AVIF":
         codes, depth = _after(path, b"colrnclx", 0, 4), _after(path, b"av1C", 2, 1)[0]
-        return Signal(codes[1] or 2, codes[3] or 2, bits=12 if depth & 0x20 else 10 if depth & 0x40 else 8)
+        bits = 12 if depth & _AV1_TWELVE_BITS else 10 if depth & _AV1_DEEP else 8
+        return Signal(codes[1] or UNSPECIFIED, codes[3] or UNSPECIFIED, bits=bits)
     if image.format == "PNG" and any(codes := _after(path, b"\0\0\0\4cICP", 0, 2)):
         return Signal(codes[0], codes[1], bits=16 if ";16" in image.tile[0].args else 8)
     return None
@@ -150,6 +150,7 @@ def _deep_decoder(path: Path, image: Any, signal: Signal | None) -> tuple[np.dty
         return np.dtype(np.uint8), partial(_by_codec, name="png")
     if signal and signal.bits > 8:
         return sixteen, _heic if image.format == "HEIF" else partial(_avif, bits=signal.bits, count=image.n_frames)
+    # The SIZ segment has the depth less one, and an SGI file's fourth byte the bytes in a sample.
     if image.format == "JPEG2000" and _after(path, b"\xff\x4f\xff\x51", 38, 1)[0] in range(8, 16):
         return sixteen, partial(_by_codec, name="jpeg2k")
     if (image.format == "SGI" and _after(path, b"\x01\xda", 1, 1) == b"\2") or (
@@ -187,7 +188,7 @@ def _heic(path: Path) -> Iterator[Array]:
 
 
 def _reader(path: Path, decode: Decoder, count: int) -> Reader:
-    """Go on from the last frame, since those of an animation are drawn over each other."""
+    """Return a reader that goes on from the last frame, since those of an animation are drawn over each other."""
     frames: Iterator[Array] = iter(())
     position = count
 
@@ -209,7 +210,7 @@ def save(path: Path, image: Output) -> None:
     """Write a picture without loss, or at a high quality if its format is lossy."""
     name, pixels, placement = format_of(path, writing=True).name, image[:, :], image.placement
     density = placement.density(MICROMETRES_PER_INCH)
-    options = _OPTIONS.get(name, {}) | {"icc_profile": placement.profile(image.shape)}
+    options = _OPTIONS.get(name, {}) | {"icc_profile": placement.profile_for(image.shape)}
     options["exif"] = exif.updated(placement, image.shape)
     if density and max(density) < (2**16 if name == "JPEG" else 2**25):  # what their headers hold
         options["dpi"] = density

@@ -9,18 +9,22 @@ import numpy as np
 import rawpy
 from PIL.ExifTags import Base
 
+from fastsr.core.arrays import Array
 from fastsr.io import exif
-from fastsr.io.clip import Clip, Reader, Request, upright
+from fastsr.io.clip import BAYER_PATTERNS, Clip, Hints, Reader, upright
 from fastsr.io.colour import RawColour, xyz_from_rgb
 from fastsr.io.errors import FileError
 from fastsr.io.formats import dng
-from fastsr.io.metadata import MARKER, Array, Metadata
+from fastsr.io.metadata import MARKER, Metadata
 
-_ORIENTATION_OF_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)
-_HEADROOM = 4.0  # cameras keep up to two stops of it above the highlights
+_ORIENTATION_OF_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)  # EXIF's code for each of LibRaw's
+_HIGHLIGHTS = 99.9  # the percentile of the light that is brought to white
+_MOST_FOR_HIGHLIGHTS = 4.0  # the exposure that may do so: cameras keep up to two stops above them
 _LARGEST_EXPOSURE = 64.0  # six stops; beyond that the scene is simply dark
 _DIMMEST_MIDTONE = 0.1  # of white, in linear light: nearly a stop below a grey card
 _UNLIT = 2**-11  # of white: less is an empty sky, or lost in the error of the black level
+_SURELY_LIT = 4  # standard errors by which a block's mean must lie above black
+_METERED_SIDE = 500  # the least samples that metering keeps of the shorter side
 _METERED_BLOCK = 8  # samples a side, whose mean has little noise
 
 
@@ -40,9 +44,8 @@ class _Sensor:
         return read
 
     def counts(self, raw: Any, directions: dng.Directions) -> Array:
-        stored = np.atleast_3d(raw.raw_image[directions.active] if directions.active else raw.raw_image_visible)[
-            ..., : min(raw.num_colors, 3)
-        ]
+        active = raw.raw_image[directions.active] if directions.active else raw.raw_image_visible
+        stored = np.atleast_3d(active)[..., : min(raw.num_colors, 3)]
         blacks, white = _levels(raw)
         if np.any(blacks != self.black) or directions.gain_maps or directions.colour_gain_maps:
             light, mosaic = stored.astype(np.float32), stored.shape[2] < raw.num_colors
@@ -54,7 +57,7 @@ class _Sensor:
                 light -= blacks[: stored.shape[2]]
             for body in directions.gain_maps:
                 dng.apply_gain_map(light, body)
-            for body in directions.colour_gain_maps:
+            for body in directions.colour_gain_maps:  # LibRaw's colour 3 is the second green
                 dng.apply_gain_map(light, body, None if colours is None else np.where(colours == 3, 1, colours))
             light[stored >= white] = self.white  # no gain makes a clipped sample known
             stored = np.rint(np.nan_to_num(light + self.black).clip(0, self.white)).astype(stored.dtype)
@@ -74,7 +77,7 @@ def _levels(raw: Any) -> tuple[Array, float]:
     return blacks[:kinds], float(stated if raw.white_level / 2 < stated < raw.white_level else raw.white_level)
 
 
-def describe(path: Path, request: Request) -> Clip:
+def describe(path: Path, hints: Hints) -> Clip:
     """Describe a Bayer, monochrome or already demosaiced raw file."""
     with path.open("rb") as file, rawpy.imread(file) as raw:
         (blacks, white), directions = _levels(raw), dng.directions(path)
@@ -90,12 +93,13 @@ def describe(path: Path, request: Request) -> Clip:
             turned = upright(counts, orientation)
             height, width = (length // 2 * 2 for length in turned.shape)
             sites = [divmod(bayer.index(letter), 2) for letter in "RGB"]
-            step = 2 * max(min(height, width) // 1000, 1)
+            step = 2 * max(min(height, width) // (2 * _METERED_SIDE), 1)
             sample = np.dstack([turned[row:height:step, col:width:step] for row, col in sites])
             colour = _colour(raw, sensor, directions, sample)
     tags = exif.of_file(path)
-    carried = exif.portable(tags, orientation, location=request.location)
-    carried["left_behind"] += ("lens corrections",) * directions.other_opcodes
+    carried = exif.portable(tags, orientation, location=hints.location)
+    if directions.other_opcodes:
+        carried["left_behind"] += ("lens corrections",)
     return Clip(
         path,
         1,
@@ -125,7 +129,7 @@ def harmonised(clips: Sequence[Clip]) -> list[Clip]:
 def _pattern(path: Path, raw: Any, colours: Array) -> str:
     letters = raw.color_desc.decode()
     pattern = "".join(letters[index] for index in colours[:2, :2].flat)
-    if raw.raw_pattern.shape != (2, 2) or pattern not in ("RGGB", "GRBG", "GBRG", "BGGR"):
+    if raw.raw_pattern.shape != (2, 2) or pattern not in BAYER_PATTERNS:
         raise FileError(f"{path}: the sensor is not a Bayer mosaic; develop the frames to 16-bit TIFF first")
     return pattern
 
@@ -152,14 +156,14 @@ def _colour(raw: Any, sensor: _Sensor, directions: dng.Directions, sample: Array
 
 def _metered(colour: RawColour, light: Array) -> RawColour:
     """Expose for the highlights or, if that leaves most of what is lit too dark, for the midtones."""
-    highlights = min(float(np.percentile(light.max(axis=2), 99.9)), 1)
-    exposure, for_midtones = 1 / max(highlights, 1 / _HEADROOM), 0.0
+    highlights = min(float(np.percentile(light.max(axis=2), _HIGHLIGHTS)), 1)
+    exposure, for_midtones = 1 / max(highlights, 1 / _MOST_FOR_HIGHLIGHTS), 0.0
     side = min(_METERED_BLOCK, *light.shape[:2])
     rows, cols = (length // side for length in light.shape[:2])
     blocks = light[: rows * side, : cols * side, 1].reshape(rows, side, cols, side)
     means = blocks.mean(axis=(1, 3))
     # The black sky around a moon must not count, however much of the frame it fills.
-    if len(lit := means[means > np.maximum(_UNLIT, 4 * blocks.std(axis=(1, 3)) / side)]):
+    if len(lit := means[means > np.maximum(_UNLIT, _SURELY_LIT * blocks.std(axis=(1, 3)) / side)]):
         for_midtones = min(_DIMMEST_MIDTONE / float(np.median(lit)), _LARGEST_EXPOSURE)
     if for_midtones > exposure:
         exposure, highlights = for_midtones, min(float(light.max()), 1)  # a small lamp keeps its shape too

@@ -8,10 +8,12 @@ from typing import Any
 
 import av
 
-from fastsr.io.formats.video import open_container, sound_tracks
+from fastsr.io.formats.video_decoder import open_container, sound_tracks
 from fastsr.io.recording import Excerpt, Recording
 
 _PLAYED_IN_MP4 = ("aac", "mp3", "ac3", "eac3", "alac")
+_CD_RATE, _VIDEO_RATE = 44_100, 48_000  # samples a second at which every player takes AAC
+_LEAD = 2  # packets before the start that a decoder needs
 _BITS_A_SECOND = 128_000  # for each channel, where sound must be encoded anew
 
 
@@ -28,7 +30,7 @@ class _Track:
             self._stream = output.add_stream_from_template(like)
         else:
             layout = f"{codec.channels}c" if "channels" in codec.layout.name else codec.layout.name
-            rate = codec.rate if lossless or codec.rate == 44_100 else 48_000
+            rate = codec.rate if lossless or codec.rate == _CD_RATE else _VIDEO_RATE
             self._stream = output.add_stream("flac" if lossless else "aac", rate, layout=layout)
             self._stream.codec_context.bit_rate = _BITS_A_SECOND * codec.channels
         self._stream.metadata.update({key: text for key, text in like.metadata.items() if key == "language"})
@@ -74,8 +76,8 @@ class Sound:
             begins = min((track.start_time or 0) * Fraction(str(track.time_base)) for track in tracks)
         self.origin: Fraction = min(picture, max(begins, Fraction(0))) if first.start == -math.inf else picture
         """The time of the recording at which the output starts."""
-        # MP4 can hide the packets before the start, which the decoder needs. Matroska would delay the picture.
-        self._packets = self._in_order(recording.sound, lead=0 if lossless else 2)
+        # MP4 can hide the packets before the start. Matroska would delay the picture.
+        self._packets = self._in_order(recording.sound, lead=0 if lossless else _LEAD)
         self._next = next(self._packets, None)
 
     def _in_order(self, excerpts: tuple[Excerpt, ...], lead: int) -> Generator[tuple[Fraction, _Track, Any]]:

@@ -13,35 +13,36 @@ import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
+from fastsr.core.arrays import Array
 from fastsr.io import exif
 from fastsr.io.axes import MOST_COLOURS, Axes, from_labels, guess, pick
-from fastsr.io.clip import Clip, Request, open_through, require_within_limits
+from fastsr.io.clip import Clip, Hints, open_through, require_within_limits
 from fastsr.io.errors import FileError
 from fastsr.io.formats import tiff_microscopy
 from fastsr.io.formats.npy import Mapped
-from fastsr.io.metadata import MARKER, Array, Metadata
+from fastsr.io.metadata import MARKER, Metadata
 
 _GEO_TAGS = {33550, 33922, 34264, 34735, 42113, 50844}  # scale, tie points, matrix, keys, nodata, RPC
 _SIDECARS = (".tfw", ".tifw", ".tif.aux.xml", ".tif.msk")
 _PLAIN = {PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE, PHOTOMETRIC.CFA}
 
 
-def describe(path: Path, request: Request) -> Clip:
+def describe(path: Path, hints: Hints) -> Clip:
     """Describe a TIFF's only or requested series."""
     with tifffile.TiffFile(path) as file:
         _check_chain(path, file)
         _check_planes(path, file)
         images = _stacks(file)
-        name = pick(path, images, request, lambda image: f"{image.shape} {image.dtype}")
+        name = pick(path, images, hints, lambda image: f"{image.shape} {image.dtype}")
         series = images[name]
         page = series.keyframe
-        mapped = _is_mapped(path, page)
-        if mapped and len(series) == 1 and name == "0" and page.photometric != PHOTOMETRIC.PALETTE:
+        on_a_map = _is_on_a_map(path, page)
+        if on_a_map and len(series) == 1 and name == "0" and page.photometric != PHOTOMETRIC.PALETTE:
             _check_pages(path, series)
-            clip: Clip = geotiff_module(path).describe(path, request)
+            clip: Clip = geotiff_module(path).describe(path, hints)
             return clip
-        metadata = geotiff_module(path).metadata_of(path) if mapped else tiff_microscopy.metadata_of(file, series)
-        axes = Axes.resolve(path, series.shape, request.axes or _letters(file, series, metadata, request), series.axes)
+        metadata = geotiff_module(path).metadata_of(path) if on_a_map else tiff_microscopy.metadata_of(file, series)
+        axes = Axes.resolve(path, series.shape, hints.axes or _letters(file, series, metadata, hints), series.axes)
         _check_pages(path, series)
         companions = frozenset(Path(entry.parent.filehandle.path).resolve() for entry in series) - {path.resolve()}
         open_array: Any = partial(_Compressed, path, name)
@@ -61,7 +62,7 @@ def describe(path: Path, request: Request) -> Clip:
         clip = _with_alpha(clip, page) if (table := _lookup_table(file, page)) is None else _looked_up(clip, table)
         metadata = _of_channels(clip.metadata, series, axes, clip.stored_shape)
         if "ExifTag" in page.tags or "GPSTag" in page.tags:
-            carried = exif.portable(exif.of_file(path), clip.orientation, location=request.location)
+            carried = exif.portable(exif.of_file(path), clip.orientation, location=hints.location)
             metadata = replace(metadata, **carried)
         return replace(clip, metadata=metadata)
 
@@ -78,7 +79,7 @@ def _stacks(file: tifffile.TiffFile) -> dict[str, Any]:
 
 
 class _Compressed:
-    """A series that cannot be mapped, indexed by an integer or a slice for each axis."""
+    """A series that cannot be mapped into memory, indexed by an integer or a slice for each axis."""
 
     def __init__(self, path: Path, name: str) -> None:
         file = tifffile.TiffFile(path)
@@ -103,7 +104,7 @@ class _Compressed:
         return pages[(..., *key[outer:])]
 
 
-def _is_mapped(path: Path, page: Any) -> bool:
+def _is_on_a_map(path: Path, page: Any) -> bool:
     return any(code in page.tags for code in _GEO_TAGS) or any(path.with_suffix(each).exists() for each in _SIDECARS)
 
 
@@ -118,8 +119,8 @@ def geotiff_module(path: Path) -> Any:
 def _of_channels(metadata: Metadata, series: Any, axes: Axes, shape: tuple[int, ...]) -> Metadata:
     """Return the metadata with the names of the channels that are read. Those of a colour picture have none."""
     if len(shape) == 2 and "C" not in series.axes:
-        return metadata.of_channels(range(len(metadata.channel_names or ()) == 1))
-    if "C" in series.axes and (len(chosen := axes.channels(series.axes.index("C"))),) == (shape[2:] or (1,)):
+        return metadata.of_channels(range(1 if len(metadata.channel_names or ()) == 1 else 0))
+    if "C" in series.axes and len(chosen := axes.channels(series.axes.index("C"))) == math.prod(shape[2:]):
         return metadata.of_channels(chosen)
     grey = series.keyframe.photometric == PHOTOMETRIC.MINISBLACK and "S" in series.axes
     return replace(metadata, channel_names=("",) * shape[2] if grey and shape[2:] else None, channel_colours=None)
@@ -167,10 +168,11 @@ def _name(code: object) -> str:
     return str(getattr(code, "name", code))
 
 
-def _letters(file: Any, series: Any, metadata: Metadata, request: Request) -> str | None:
+def _letters(file: Any, series: Any, metadata: Metadata, hints: Hints) -> str | None:
+    """Return the axes of a series, or None if they are in doubt. tifffile calls an unknown one Q, and samples S."""
     if set(series.axes) == set("QYX"):
         return guess(series.shape, alone=True)
-    if request.alone and series.axes in ("CYX", "CYXS"):
+    if hints.alone and series.axes in ("CYX", "CYXS"):
         # Writers label a plain stack's pages as channels unless told otherwise.
         plain = file.is_imagej and not _has_colours(file.imagej_metadata)
         named = series.keyframe.software == MARKER or (file.is_ome and any(metadata.channel_names or ()))
@@ -194,8 +196,10 @@ def _lookup_table(file: Any, page: Any) -> Array | None:
     if page.photometric == PHOTOMETRIC.PALETTE:
         table: Array = page.colormap.T.astype(np.uint16)
         high, low = np.divmod(table, 256)
-        widened = np.all(low == 0) or np.all(low == high)  # TIFF stores an 8-bit palette in 16 bits
-        return (low if not high.any() else high).astype(np.uint8) if widened or not high.any() else table
+        # TIFF stores a palette in 16 bits, and writers put one of 8 bits in either byte or in both.
+        if not high.any():
+            return np.asarray(low, np.uint8)
+        return np.asarray(high, np.uint8) if not low.any() or np.array_equal(low, high) else table
     inverted = page.photometric == PHOTOMETRIC.MINISWHITE
     if page.dtype == bool:
         return np.array([255, 0] if inverted else [0, 255], np.uint8)

@@ -5,8 +5,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from fastsr.core.arrays import Array
 from fastsr.io.errors import FileError
-from fastsr.io.metadata import MARKER, MICROMETRES, Array, Metadata, Placement
+from fastsr.io.metadata import MARKER, MICROMETRES, Metadata, Placement
 
 
 def metadata_of(file: Any, series: Any) -> Metadata:
@@ -29,9 +30,11 @@ def _pixels(file: Any, series: Any) -> Any:
 
 def _of_tags(page: Any, imagej: dict[str, Any]) -> Metadata:
     name = imagej.get("unit") or {2: "inch", 3: "cm"}.get(page.resolutionunit, "")
-    units, (across, down) = (MICROMETRES.get(imagej.get("yunit", name)), MICROMETRES.get(name)), page.resolution
-    known = units[0] and units[1] and across and down and "XResolution" in page.tags
-    return Metadata(pixel_size=(units[0] / down, units[1] / across) if known and units[0] and units[1] else None)
+    row_unit, column_unit = MICROMETRES.get(imagej.get("yunit", name)), MICROMETRES.get(name)
+    across, down = page.resolution
+    if row_unit and column_unit and across and down and "XResolution" in page.tags:
+        return Metadata(pixel_size=(row_unit / down, column_unit / across))
+    return Metadata()
 
 
 def _of_ome(pixels: Any, tags: Metadata) -> Metadata:
@@ -54,15 +57,11 @@ def _of_ome(pixels: Any, tags: Metadata) -> Metadata:
 
 
 def _of_imagej(series: Any, imagej: dict[str, Any]) -> Metadata:
-    size, count = (
-        _of_tags(series.keyframe, imagej).pixel_size,
-        dict(zip(series.axes, series.shape, strict=True)).get("C", 1),
-    )
+    size = _of_tags(series.keyframe, imagej).pixel_size
+    count = dict(zip(series.axes, series.shape, strict=True)).get("C", 1)
     unit = MICROMETRES.get(imagej.get("zunit", imagej.get("unit", "")))
-    labels, tables = (
-        np.atleast_1d(imagej.get("Labels", [])).tolist(),
-        np.reshape(imagej.get("LUTs", []), (-1, 3, 256)),
-    )
+    labels = np.atleast_1d(imagej.get("Labels", [])).tolist()
+    tables = np.reshape(imagej.get("LUTs", []), (-1, 3, 256))
     # The labels of one channel are those of its frames.
     named = len(labels) >= count and (count > 1 or len(set(labels)) == 1)
     return Metadata(
@@ -83,7 +82,7 @@ def is_plain_stack(imagej: dict[str, Any]) -> bool:
 def calibration(imagej: dict[str, Any], dtype: np.dtype[Any]) -> Array | None:
     """Return the value of each stored one under ImageJ's straight line, by which it also holds signed integers."""
     offset, slope = imagej.get("c0"), imagej.get("c1")
-    if imagej.get("cf") != 0 or dtype not in (np.uint8, np.uint16):
+    if imagej.get("cf") != 0 or dtype not in (np.uint8, np.uint16):  # its function 0 is the straight line
         return None
     if not (isinstance(offset, int | float) and isinstance(slope, int | float)) or (offset, slope) == (0, 1):
         return None

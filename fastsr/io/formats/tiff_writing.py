@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 import tifffile
 
+from fastsr.core.arrays import Array
 from fastsr.core.files import checked_file
 from fastsr.io import exif
-from fastsr.io.formats import tiff_microscopy
+from fastsr.io.formats import is_named_ome, tiff_microscopy
 from fastsr.io.formats.tiff import geotiff_module
-from fastsr.io.metadata import MARKER, Array
+from fastsr.io.metadata import MARKER, MICROMETRES_PER_CENTIMETRE
 from fastsr.io.output import Output
 
 _TILE = 256
 _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
-_CLASSIC_BYTES = 2**32 - 2**25  # the pixels that a TIFF holds without being a BigTIFF
+_CLASSIC_BYTES = 2**32 - 2**25  # of pixels that a TIFF holds without being a BigTIFF; the rest is room for tags
 
 
 def save(path: Path, image: Output) -> None:
@@ -38,8 +39,8 @@ def _keywords(image: Output) -> dict[str, Any]:
     large = depth * math.prod(image.shape) * image.dtype.itemsize >= _CLASSIC_BYTES
     convention = _convention(image, rgb=rgb, large=large)
     imagej = convention == "ImageJ"
-    tiled, density = not (image.in_memory or imagej), placement.density(1 if imagej else 1e4)
-    channels = math.prod(image.shape[2:]) if convention and not rgb else 1  # that get a page each
+    tiled, density = not (image.in_memory or imagej), placement.density(1 if imagej else MICROMETRES_PER_CENTIMETRE)
+    channels = math.prod(image.shape[2:]) if convention and not rgb else 1  # those that get a page of their own
     if convention:
         describe = tiff_microscopy.for_imagej if imagej else tiff_microscopy.for_ome
         layout = {
@@ -63,7 +64,7 @@ def _keywords(image: Output) -> dict[str, Any]:
         "tile": (_TILE, _TILE) if tiled else None,
         "bigtiff": tiled or large,
         "photometric": "rgb" if rgb else "minisblack",
-        "iccprofile": placement.profile(image.shape),
+        "iccprofile": placement.profile_for(image.shape),
         "software": MARKER,
     }
 
@@ -71,7 +72,7 @@ def _keywords(image: Output) -> dict[str, Any]:
 def _convention(image: Output, *, rgb: bool, large: bool) -> str | None:
     """Return the convention in which to write: that of the name, or the input's, or OME if only that can say all."""
     metadata = image.placement.metadata
-    if ".ome." in image.path.name.lower():
+    if is_named_ome(image.path):
         return "OME"
     fits_imagej = image.dtype == np.uint8 if rgb else image.dtype.name in _IMAGEJ_TYPES
     if metadata.convention == "ImageJ" and fits_imagej and not large:

@@ -12,9 +12,10 @@ from typing import Any
 import av
 from av.video.reformatter import ColorRange, VideoReformatter
 
-from fastsr.io.colour import Signal
+from fastsr.io.colour import BT709, Signal
 from fastsr.io.formats.sound import Sound
-from fastsr.io.formats.video import ACCURATE, BT709, DEFAULT_RATE
+from fastsr.io.formats.video import DEFAULT_RATE
+from fastsr.io.formats.video_decoder import ACCURATE
 from fastsr.io.metadata import MARKER
 from fastsr.io.output import Output
 
@@ -39,7 +40,7 @@ def save(path: Path, first: Output) -> None:
     """Encode images of one shape and type as they arrive, at the input's times and with its sound."""
     lossless, placement, metadata = path.suffix.lower() == ".mkv", first.placement, first.placement.metadata
     recording, reformatter = metadata.recording, VideoReformatter()
-    rate = Fraction(metadata.frame_rate or DEFAULT_RATE).limit_denominator(1001)
+    rate = Fraction(metadata.frame_rate or DEFAULT_RATE).limit_denominator(1001)  # that of NTSC's rates
     tick, known = (recording.tick, recording.times) if recording and recording.times else (1 / rate, (0,))
     stretched = lossless and placement.aspect != 1
     options = {"write_crc32": "0"} if stretched else {}

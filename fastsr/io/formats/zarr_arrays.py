@@ -10,24 +10,24 @@ import numpy as np
 import zarr
 
 from fastsr.io.axes import Axes, from_names, pick
-from fastsr.io.clip import Clip, Request
-from fastsr.io.formats import ome_zarr
+from fastsr.io.clip import Clip, Hints
+from fastsr.io.formats import is_named_ome, ome_zarr
 from fastsr.io.metadata import MARKER, Metadata
 from fastsr.io.output import Output
 
 _CHUNK = 1024
 
 
-def describe(path: Path, request: Request) -> Clip:
+def describe(path: Path, hints: Hints) -> Clip:
     """Describe an array, or a group's only or requested image. Of an OME-Zarr, that is the finest level."""
     root = zarr.open(path, mode="r")
     members = {"": root} | ({} if isinstance(root, zarr.Array) else dict(sorted(root.members(max_depth=None))))
     images = {name: item for name, item in members.items() if isinstance(item, zarr.Array) and item.ndim >= 2}
     groups = {name: dict(item.attrs) for name, item in members.items() if isinstance(item, zarr.Group)}
     levels = ome_zarr.levels(path, groups, {name: image.ndim for name, image in images.items()})
-    if request.dataset is None and (finest := {name: images[name] for name, level in levels.items() if level.finest}):
+    if hints.dataset is None and (finest := {name: images[name] for name, level in levels.items() if level.finest}):
         images = finest
-    name = pick(path, images, request, lambda image: image.shape)
+    name = pick(path, images, hints, lambda image: image.shape)
     array, attributes = images[name], dict[str, Any](images[name].attrs)
     if name in levels:
         names, metadata = levels[name].axes, levels[name].metadata
@@ -35,7 +35,7 @@ def describe(path: Path, request: Request) -> Clip:
         stated = getattr(array.metadata, "dimension_names", None) or attributes.get("_ARRAY_DIMENSIONS") or ()
         size = attributes.get("pixel_size_micrometres")
         names, metadata = list(map(str, stated)), Metadata(pixel_size=(size[0], size[1]) if size else None)
-    letters = request.axes or from_names(array.shape, names, alone=request.alone)
+    letters = hints.axes or from_names(array.shape, names, alone=hints.alone)
     axes = Axes.resolve(path, array.shape, letters, ", ".join(names).upper())
     if name in levels and "c" in names:
         metadata = metadata.of_channels(axes.channels(names.index("c")))
@@ -46,8 +46,13 @@ def describe(path: Path, request: Request) -> Clip:
 
 def save(path: Path, image: Output) -> None:
     """Write a Zarr array, a chunk at a time. It is an OME-Zarr by its name, its input's, or for depth or names."""
-    metadata, name = image.placement.metadata, image.path.name.lower()
-    if image.depth or metadata.convention == "OME-Zarr" or ".ome." in name or any(metadata.channel_names or ()):
+    metadata = image.placement.metadata
+    if (
+        image.depth
+        or metadata.convention == "OME-Zarr"
+        or is_named_ome(image.path)
+        or any(metadata.channel_names or ())
+    ):
         _save_ome(path, image)
         return
     size = image.placement.pixel_size
