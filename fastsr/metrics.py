@@ -10,6 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 
 __all__ = ["psnr", "ssim"]
 
+# SSIM's Gaussian window in pixels, and its K1 and K2 as shares of the data range, from Wang and others.
+_SIGMA, _RADIUS = 1.5, 5
+_LUMINANCE_FLOOR, _CONTRAST_FLOOR = 0.01, 0.03
+_USUAL_RANGES = 1.0, 255.0, 65535.0
+_OVERSHOOT = 1.5  # times a range: a little of it, as from resampling, must not move the score by 48 dB
+
 
 def psnr(image: ArrayLike, truth: ArrayLike, *, data_range: float | None = None, border: int = 0) -> float:
     """Return the peak signal-to-noise ratio in decibels, which is infinite for equal images.
@@ -64,17 +70,18 @@ def ssim(image: ArrayLike, truth: ArrayLike, *, data_range: float | None = None,
     1.0
     """
     first, second = _prepared(image, truth, data_range, border)
-    if min(first.shape[:2]) < 11:
-        raise ValueError(f"SSIM needs at least 11 pixels a side within the border, not {first.shape[:2]}")
+    if min(first.shape[:2]) < (side := 2 * _RADIUS + 1):
+        raise ValueError(f"SSIM needs at least {side} pixels a side within the border, not {first.shape[:2]}")
 
     def local_mean(values: NDArray[np.float64]) -> NDArray[np.float64]:
-        return scipy.ndimage.gaussian_filter(values, 1.5, radius=5, axes=(0, 1))[5:-5, 5:-5]
+        smooth = scipy.ndimage.gaussian_filter(values, _SIGMA, radius=_RADIUS, axes=(0, 1))
+        return smooth[_RADIUS:-_RADIUS, _RADIUS:-_RADIUS]
 
     mean_first, mean_second = local_mean(first), local_mean(second)
     product, squares = mean_first * mean_second, mean_first**2 + mean_second**2
     covariance, variances = local_mean(first * second) - product, local_mean(first**2 + second**2) - squares
-    luminance = (2 * product + 0.01**2) / (squares + 0.01**2)
-    structure = (2 * covariance + 0.03**2) / (variances + 0.03**2)
+    luminance = (2 * product + _LUMINANCE_FLOOR**2) / (squares + _LUMINANCE_FLOOR**2)
+    structure = (2 * covariance + _CONTRAST_FLOOR**2) / (variances + _CONTRAST_FLOOR**2)
     return float(np.mean(luminance * structure))
 
 
@@ -102,5 +109,4 @@ def _usual_range(truth: NDArray[np.generic]) -> float:
         return float(256**truth.itemsize - 1)
     values = truth[np.isfinite(truth)].astype(np.float64)
     span = float(values.max(initial=0) - values.min(initial=0))
-    # The slack keeps a little overshoot, as from resampling, from moving the score by 48 dB.
-    return next((usual for usual in (1.0, 255.0, 65535.0) if span <= 1.5 * usual), span)
+    return next((usual for usual in _USUAL_RANGES if span <= _OVERSHOOT * usual), span)

@@ -90,7 +90,7 @@ def dead_leaves(
     radii = random.uniform(largest**-2, smallest**-2, count) ** -0.5
     centres = random.uniform(0, (rows, cols), (count, 2))
     turns = np.exp(2j * np.pi * random.random(count))
-    looks = random.uniform((40, -25, 0, 0), (215, 25, 1, 9), (count, 4))
+    looks = random.uniform((40, -25, 0, 0), (215, 25, 1, 9), (count, 4))  # brightness, shading, kind, roughness
     grain = scipy.ndimage.gaussian_filter(random.standard_normal((rows, cols)), 1.0) * 3.5  # about unit variance
     tints = random.normal(0, 0.14, (count, 2)) @ [[1, 0, -1], [-0.3, 0.4, -0.3]] + 1 if colour else np.ones((count, 1))
 
@@ -101,7 +101,7 @@ def dead_leaves(
         reach = radius * 1.2 + 2
         box = np.s_[max(int(row - reach), 0) : int(row + reach), max(int(col - reach), 0) : int(col + reach)]
         local = (plane[box] - complex(col, row)) * turn
-        if kind < 0.6:
+        if kind < 0.6:  # a disc, and otherwise a rectangle; `depth` is the distance inside its edge
             depth = radius - abs(local)
         else:
             depth = np.minimum(radius - abs(local.real), 0.6 * radius - abs(local.imag))

@@ -72,9 +72,15 @@ def super_resolve_video(
     window : int
         How many frames make each image. Those at the ends of the clip have as few as half of them.
     masks : (h, w) array or iterable of them, optional
+        One for all frames, or one for each, as for `super_resolve`.
     **keywords
         Those of `super_resolve` that describe the camera, the estimate and this machine's resources, in the forms
         that do not describe single frames.
+
+    Yields
+    ------
+    (H, W) or (H, W, C) ndarray
+        The image of each frame, in that frame's position and brightness.
 
     Examples
     --------
@@ -98,13 +104,13 @@ def super_resolve_video(
         lead: _Lead | None = None
         for number, (present, centre, dropped) in enumerate(_windows(pairs, window)):
             stack, usable = zip(*present, strict=True)
-            guess = last and _carried(last, dropped, centre, len(stack))
+            guess = last and _carried_motion(last, dropped, centre, len(stack))
             known = {"motion": Guess(model, guess)} if guess else {}
             given = {**DEFAULTS, **keywords, **known} | {"masks": masks if shared else usable, "reference": centre}
             lead = lead if guess and lead and number - lead.number <= window // 2 else None
             try:
                 last, lead = _restored(stack, scale, given, number, lead)
-            except BlankReferenceError:
+            except BlankReferenceError:  # as in a fade to black: the frame stands alone, and the next starts afresh
                 last = None
                 yield super_resolve([np.nan_to_num(stack[centre], posinf=0, neginf=0)], scale, **keywords).image
                 continue
@@ -116,7 +122,7 @@ def super_resolve_video(
 def _restored(
     frames: Sequence[Any], scale: Scale, keywords: dict[str, Any], number: int, lead: _Lead | None
 ) -> tuple[Result, _Lead]:
-    """Restore a window with the settings of the `lead`, if it has one and they suit; else it takes the lead."""
+    """Restore a window with the settings of the `lead`, if they suit it. Otherwise measure it, as the new lead."""
     with parallel.using(keywords["workers"]):
         burst, request, delivery = prepare(
             frames, scale, keywords | ({"enlargement": lead.enlargement} if lead else {})
@@ -163,7 +169,7 @@ def _windows(items: Iterable[Any], size: int) -> Iterator[tuple[list[Any], int, 
             present.popleft()
 
 
-def _carried(last: Result, dropped: int, centre: int, count: int) -> Motion | None:
+def _carried_motion(last: Result, dropped: int, centre: int, count: int) -> Motion | None:
     """Return what the last window knows of this one's motion; None after a cut, or if it had just one frame."""
     known = last.used[last.used >= dropped] - dropped
     if centre not in known or len(last.used) < 2:

@@ -13,7 +13,7 @@ from fastsr.model.lighting import Lighting
 from fastsr.result import Result
 
 _OF_ONE_IMAGE = {"x0", "out"}
-_OF_REGISTRATION: dict[str, Any] = {"registration": None, "sharpest": None}
+# These keywords are not for the mean of the planes, on which the motion is measured.
 _OF_THE_PLANES = ("uncertainty", "samples", "return_weights", "weight_map", "callback", "progress", "saturation")
 
 
@@ -32,6 +32,11 @@ def super_resolve_volume(planes: Sequence[Any], scale: Scale, **keywords: Any) -
     **keywords
         Those of `super_resolve`, but for `x0` and `out`. Masks, darks and flats serve all planes.
 
+    Yields
+    ------
+    Result
+        That of each plane, in order. A plane is restored only when it is asked for.
+
     Examples
     --------
     >>> import fastsr
@@ -45,20 +50,22 @@ def super_resolve_volume(planes: Sequence[Any], scale: Scale, **keywords: Any) -
     if len(shapes) != 1 or len(shape := shapes.pop()) not in (3, 4):
         raise ValueError("planes must be stacks of frames that all have one shape")
     plain = {name: value for name, value in keywords.items() if name not in _OF_THE_PLANES}
-    guide = super_resolve(_projection(planes, shape), scale, **plain)
+    guide = super_resolve(_mean_of(planes, shape), scale, **plain)
     unused = np.setdiff1d(np.arange(shape[0]), guide.used).tolist()
     motion = replace(guide.motion, failures=dict.fromkeys(unused, "it is not among the sharpest") | guide.rejected)
-    shared: dict[str, Any] = _OF_REGISTRATION | {
+    shared: dict[str, Any] = {
+        "registration": None,
+        "sharpest": None,
         "motion": motion,
         "lighting": Lighting(guide.lighting.gains, guide.lighting.offsets),
     }
     if keywords.get("reference") == "sharpest":
         shared["reference"] = guide.reference
-    reference = guide.reference
+    reference = guide.reference  # the generator must not hold the guide's image
     return (replace(super_resolve(plane, scale, **keywords | shared), reference=reference) for plane in planes)
 
 
-def _projection(planes: Sequence[Any], shape: tuple[int, ...]) -> Array:
+def _mean_of(planes: Sequence[Any], shape: tuple[int, ...]) -> Array:
     """Return each frame's mean over the planes in which it has a value."""
     require_memory(4 * np.prod(shape, dtype=float), "the mean of the planes", "Use fewer frames.")
     mean = np.empty(shape, np.float32)

@@ -10,6 +10,7 @@ from fastsr.core.arrays import Array
 from fastsr.model.burst import MOSAICS
 
 _MOST_STOPS = 16  # the depth of any raw file
+_NEUTRAL = 90  # the percentile of each colour that counts as white; higher ones are often clipped
 
 
 def balanced(footage: io.Footage, choice: tuple[float, ...] | str | None) -> io.Footage:
@@ -49,14 +50,14 @@ def _with_metadata(footage: io.Footage, changed: Callable[[io.Metadata], io.Meta
 
 
 def _neutralising(footage: io.Footage) -> Array:
-    """Return gains that bring each colour's 90th percentile in the first frame to that of the strongest colour."""
+    """Return gains that bring each colour's highlights in the first frame to those of the strongest colour."""
     frame = footage.frames[0]
     if footage.bayer:
         sites = (np.argwhere(np.equal(MOSAICS[footage.bayer], colour))[0] for colour in range(3))
         planes = [frame[row::2, column::2] for row, column in sites]
     else:
         planes = list(np.moveaxis(frame, 2, 0))
-    levels = np.array([np.nanpercentile(plane, 90) for plane in planes])
+    levels = np.array([np.nanpercentile(plane, _NEUTRAL) for plane in planes])
     levels -= footage.metadata.raw.black_level if footage.metadata.raw else 0
     if not levels.min() > 0:
         raise ValueError("the first frame is too dark for --white-balance auto; give the gains as R,G,B")

@@ -14,7 +14,7 @@ from fastsr.io.formats import format_of
 from fastsr.io.lazy import turned_like
 from fastsr.model.calibration import Calibration
 
-_AXES = ("TYX", "YXC", "CYX", "TYXC", "TCYX")
+_AXES = ("TYX", "YXC", "CYX", "TYXC", "TCYX")  # that are tried on a file that leaves its own in doubt
 _SAME_EXPOSURE = 0.05  # the share by which a dark's exposure may differ without a warning
 
 

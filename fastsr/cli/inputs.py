@@ -24,7 +24,8 @@ class _Product:
 
     def __getitem__(self, key: Any) -> Any:
         field, *window = key if isinstance(key, tuple) else (key,)
-        return self._own[key] * self._given[(field // self._fields,) * (self._given.ndim - 2) + tuple(window)]
+        frame = (field // self._fields,) if self._given.ndim == 3 else ()
+        return self._own[key] * self._given[(*frame, *window)]
 
 
 def open_footage(options: Namespace) -> io.Footage:
@@ -33,11 +34,11 @@ def open_footage(options: Namespace) -> io.Footage:
     masks = io.read(options.masks, lazy=True) if options.masks else None
     others += masks.metadata.inputs if masks else ()
     calibration = (path for source in as_paths(filter(None, (options.dark, options.flat))) for path in expand(source))
-    no_frames = [path.absolute() for path in (*others, *calibration)]  # a bare name would hold in every folder
+    not_frames = [path.absolute() for path in (*others, *calibration)]  # a bare name would hold in every folder
     footage = io.read(
         options.inputs,
         select=options.frames,
-        exclude=[*(options.exclude or ()), *no_frames],
+        exclude=[*(options.exclude or ()), *not_frames],
         lazy=True,
         axes=options.axes,
         dataset=options.dataset,

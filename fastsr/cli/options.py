@@ -39,14 +39,8 @@ def parser() -> ArgumentParser:
     )
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="images, folders, globs, stacks, raw files or a video")
-    add(
-        "-o",
-        "--output",
-        type=path,
-        required=True,
-        help=".tif .png .jpg .dng .fits .npy .zarr..., or a video: .mp4 .mkv",
-    )
-    add("-s", "--scale", type=numbers(1, 2), default=2, metavar="N", help="from 1 up, or ROW,COL (default: 2)")
+    add("-o", "--output", type=path, required=True, help=".tif .png .jpg .dng .fits .npy .zarr..., or video: .mp4 .mkv")
+    add("-s", "--scale", type=numbers(1, 2), default=2, metavar="N", help="from 1 to 64, or ROW,COL (default: 2)")
     add("--overwrite", action="store_true", help="replace existing files; an input is never replaced")
     add("--json", action="store_true", help="print the summary, or the error, as one JSON object")
     add("-v", "--verbose", action="store_true", help="print each decision with its reason, to standard error")
@@ -67,7 +61,7 @@ def parser() -> ArgumentParser:
     add("--reference", type=values.index_or_name, metavar="K", help="an index within --frames, 'mean' or 'sharpest'")
     add("--roi", type=values.region, metavar="TOP,LEFT,ROWS,COLS", help="follow and restore only this region")
     add("--extent", choices=EXTENTS, help="cover the reference frame (default) or every frame")
-    add("--window", type=int, metavar="N", help="for a video output, the frames that make each image")
+    add("--window", type=int, metavar="N", help="for a video output, the frames that make each image (default: 9)")
 
     group = parser.add_argument_group("camera")
     add = group.add_mutually_exclusive_group().add_argument
@@ -110,17 +104,10 @@ def parser() -> ArgumentParser:
     add = parser.add_argument_group("more output").add_argument
     add("--dtype", help="the type to store, such as uint8, uint16 or float32 (default: the input's)")
     add("--white-balance", type=values.gains, metavar="R,G,B", help="gains, or 'auto' to make highlights neutral")
-    add(
-        "--exposure", type=float, metavar="STOPS", help="brighten raw frames by this much (default: as the scene needs)"
-    )
-    add("--keep-location", action="store_true", help="carry over where the frames were taken")
+    add("--exposure", type=float, metavar="STOPS", help="brighten raw frames by this (default: as the scene needs)")
+    add("--keep-location", action="store_true", help="carry over a photograph's or a video's GPS position")
     add("--report", type=path, metavar="FILE.png", help="draw comparison, coverage, rejections and convergence")
-    add(
-        "--std",
-        type=path,
-        metavar="FILE",
-        help="save each pixel's standard deviation, as float32; a FITS output gets it as ERR",
-    )
+    add("--std", type=path, metavar="FILE", help="save each pixel's standard deviation; a FITS output gets it as ERR")
     add("--save-weights", type=path, metavar="FILE.npy", help="save the weight of each frame's pixels")
     add("--save-motion", type=path, metavar="FILE.npz", help="save the motion")
 

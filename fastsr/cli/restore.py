@@ -24,7 +24,8 @@ from fastsr.tiling.delivery import MEMORY
 
 __all__ = ["parser", "run"]
 
-_OF_FILES_FOR_ONE_IMAGE = ("pointing", "exposure_times", "weight_map")
+_OF_FILES_FOR_ONE_IMAGE = ("pointing", "exposure_times", "weight_map")  # which a video does not take
+_SAMPLE_BYTES = 4  # of float32
 
 
 def run(options: Namespace) -> None:
@@ -102,16 +103,16 @@ def _image(options: Namespace, footage: io.Footage, keywords: dict[str, Any]) ->
     if options.std:
         keywords["uncertainty"] = True
     # The report can do without the weights, which take as much room as the frames do in float32.
-    if options.save_weights or (options.report and 4 * math.prod(footage.frames.shape[:3]) <= memory):
+    if options.save_weights or (options.report and _SAMPLE_BYTES * math.prod(footage.frames.shape[:3]) <= memory):
         keywords["return_weights"] = True
 
     def room(grid: Grid) -> io.Store | None:
         """Return a store if the image is too large for the memory. Its shape is only known now, for a union."""
         shape = _checked_shape(options, footage, grid)
-        if 4 * math.prod(shape) <= memory / 2:
+        if _SAMPLE_BYTES * math.prod(shape) <= memory / 2:
             return None
-        place = {"metadata": footage.metadata, "scale": tuple(grid.scale), "origin": grid.box.corner}
-        return stack.enter_context(_resumable(options, shape, place | _storage(options)))
+        placement = {"metadata": footage.metadata, "scale": tuple(grid.scale), "origin": grid.box.corner}
+        return stack.enter_context(_resumable(options, shape, placement | _storage(options)))
 
     with ExitStack() as stack:
         progress = stack.enter_context(progress_bar(quiet=options.quiet))
@@ -130,6 +131,7 @@ def _image(options: Namespace, footage: io.Footage, keywords: dict[str, Any]) ->
 
 
 def _checked_shape(options: Namespace, footage: io.Footage, grid: Grid) -> tuple[int, ...]:
+    """Return the shape of the image, if the output's format holds it."""
     shape = (*grid.image_shape, *((3,) if footage.bayer else footage.frames.shape[3:]))
     io.check_output(options.output, overwrite=options.overwrite, shape=shape)
     return shape

@@ -10,7 +10,7 @@ import numpy as np
 from fastsr import Result, io
 from fastsr.cli.outputs import extras
 
-_MOST_NAMES = 3
+_MOST_NAMES = 3  # of skipped files
 _FACTS = ("reference", "used", "rejected", "trust", "coverage", "holdout_gain", "verdict", "status", "tiles")
 
 
@@ -24,9 +24,9 @@ def announce(options: Namespace, footage: io.Footage, written: io.Written, resul
 
 
 def _lines(options: Namespace, footage: io.Footage, written: io.Written, result: Result | None) -> list[str]:
-    lines = [f"The frames are interlaced, {footage.fields} field first: each field counts as one."] * bool(
-        footage.fields
-    )
+    lines = []
+    if footage.fields:
+        lines.append(f"The frames are interlaced, {footage.fields} field first: each field counts as one.")
     if footage.planes:
         lines.append(f"{len(footage.planes)} planes were restored with one motion. The figures are the middle one's.")
     if skipped := [path.name for path in footage.skipped]:
@@ -40,11 +40,13 @@ def _lines(options: Namespace, footage: io.Footage, written: io.Written, result:
     if written.gain != 1:
         lines.append(f"Values were multiplied by {written.gain:.6g} for the range of {written.dtype}.")
     if written.dropped:
-        advice = " (--keep-location keeps the location)" * ("location" in written.dropped)
+        advice = " (--keep-location keeps the location)" if "location" in written.dropped else ""
         lines.append(f"Not kept in {written.path.name}: {', '.join(written.dropped)}{advice}.")
     kind, raw = str(written.dtype), footage.frame_metadata[(result and result.reference) or 0].raw
     if written.developed and raw:
-        kind += ", developed from raw" + f" at {np.log2(raw.exposure):+.1f} stops" * (written.dtype.kind != "f")
+        kind += ", developed from raw" + (
+            "" if written.dtype.kind == "f" else f" at {np.log2(raw.exposure):+.1f} stops"
+        )
     elif written.developed:
         kind += ", tone-mapped from HDR"
     return [*lines, f"Wrote {', '.join([f'{options.output} ({kind})', *map(str, extras(options).values())])}."]

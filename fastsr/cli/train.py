@@ -26,7 +26,7 @@ def parser() -> ArgumentParser:
     add("-o", "--output", type=values.path, required=True, metavar="FILE.json")
     add("-s", "--scale", type=int, action="append", metavar="N", help="may be repeated (default: 1, 2, 3 and 4)")
     add("--steps", type=int, default=STEPS, help="of the optimiser, for each scale (default: %(default)s)")
-    add("--seed", type=int, default=0)
+    add("--seed", type=int, default=0, help="of the simulated bursts (default: %(default)s)")
     add("--overwrite", action="store_true", help="replace an existing file; an input is never replaced")
     add("-q", "--quiet", action="store_true", help="show no progress")
     return parser

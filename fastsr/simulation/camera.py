@@ -12,6 +12,11 @@ from numpy.typing import ArrayLike, NDArray
 from fastsr.simulation.flaws import Flaws
 
 _MODELS = ("translation", "rigid", "similarity", "affine", "homography")
+# The standard deviations of the terms of random motion, in the pixels by which they move an edge of the frame.
+_TURN, _ZOOM, _SHEAR, _TILT = 0.7, 0.2, 0.2, 0.3
+# Steps of the fine grid to a sigma of the whole blur and to one of the optics, and the most to a pixel for their sake.
+_STEPS_TO_PSF, _STEPS_TO_OPTICS, _MOST_STEPS = 0.75, 0.55, 8
+_MOST_ZOOM = 4  # out, up to which that grid also resolves the scene
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +75,7 @@ def simulate(
         reference and each term besides the shift moves a corner by up to about a pixel. Matrices, which take
         ``(x, y, 1)`` of each frame to the reference, are used as they are and set the count.
     psf : float
-        Sigma of the blur of optics and pixel together, in frame pixels.
+        Sigma of the blur of optics and pixel together, in frame pixels; under ``flaws.enlargement``, in the sensor's.
     fill : float
         The side of a pixel's sensitive square, from 0 to 1. The rest of `psf` is Gaussian optics, so 0 gives a pure
         Gaussian. The square shrinks to ``3 * psf`` where that is less.
@@ -135,8 +140,9 @@ def simulate(
     )
     light = np.empty((count, *shape // pitch, len(planes)))
     for number, matrix in enumerate(matrices):
-        warp = flaws.warp(random)[:, : None if number else 0]
-        views = [camera.view(matrix, shake, warp, psf, min(fill, 3 * psf)) for shake in flaws.path(random)]
+        wobble = flaws.wobble_waves(random)
+        wobble = wobble if number else wobble[:, :0]  # the reference does not wobble
+        views = [camera.view(matrix, shake, wobble, psf, min(fill, 3 * psf)) for shake in flaws.shake_path(random)]
         light[number] = gains[number] * np.mean(views, axis=0) + offsets[number]
     frames = flaws.recorded(light, noise, random).reshape(count, *shape, *image.shape[2:]).astype(np.float32)
     truth = image[margin : margin + size[0], margin : margin + size[1]].astype(np.float32)
@@ -163,12 +169,12 @@ def _random_motion(
     matrices = np.tile(np.eye(3), (count, 1, 1))
     for matrix in matrices[1:]:
         matrix[:2, 2] = random.uniform(-shift, shift, 2)
+        # Each term belongs to the models from some level up.
         angle, zoom, stretch, shear, *tilt = random.normal(0, reach, 6) * (level >= np.array([1, 2, 3, 3, 4, 4]))
-        cosine, sine = (1 + 0.2 * zoom) * np.array([np.cos(0.7 * angle), np.sin(0.7 * angle)])
-        matrix[:2, :2] = np.array([[cosine, -sine], [sine, cosine]]) + 0.2 * np.array(
-            [[stretch, shear], [shear, -stretch]]
-        )
-        matrix[2, :2] = 0.3 * reach * np.array(tilt)
+        cosine, sine = (1 + _ZOOM * zoom) * np.array([np.cos(_TURN * angle), np.sin(_TURN * angle)])
+        strain = _SHEAR * np.array([[stretch, shear], [shear, -stretch]])
+        matrix[:2, :2] = np.array([[cosine, -sine], [sine, cosine]]) + strain
+        matrix[2, :2] = _TILT * reach * np.array(tilt)
     matrices = centre @ matrices @ np.linalg.inv(centre)
     return np.asarray(matrices / matrices[:, 2:, 2:])
 
@@ -187,15 +193,15 @@ class _Camera:
         self,
         matrix: NDArray[np.float64],
         shake: NDArray[np.float64],
-        warp: NDArray[np.float64],
+        wobble: NDArray[np.float64],
         psf: float,
         side: float,
     ) -> NDArray[np.float64]:
         """Return the (h, w, C) light on the sensor: warp onto a fine grid that holds its pixels, blur there, sample."""
         # The grid must resolve both the scene, even when the camera zooms out, and the blur.
         optics = math.sqrt(psf**2 - side**2 / 12)
-        zoom = np.clip(np.linalg.norm(matrix[:2, :2], 2) / (abs(matrix[2, 2]) or 1), 1, 4)
-        fine = min(math.ceil(max(0.75 / psf, 0.55 / optics)), 8) if optics else 1
+        zoom = np.clip(np.linalg.norm(matrix[:2, :2], 2) / (abs(matrix[2, 2]) or 1), 1, _MOST_ZOOM)
+        fine = min(math.ceil(max(_STEPS_TO_PSF / psf, _STEPS_TO_OPTICS / optics)), _MOST_STEPS) if optics else 1
         steps = np.maximum(np.ceil(self.scales * self.pitch * zoom - 0.25), fine) if optics else np.ones(2)
         pads = np.ceil(4 * psf * steps)
         axes = [
@@ -204,7 +210,7 @@ class _Camera:
         rows, cols = (
             (np.arange(-pad, (n - 1) * step + pad + 1) / step + 0.5) * self.pitch - 0.5 for n, step, pad in axes
         )
-        points = self._seen(matrix, rows[:, None] + shake[0], cols + shake[1], warp)
+        points = self._seen(matrix, rows[:, None] + shake[0], cols + shake[1], wobble)
         view = np.dstack(
             [scipy.ndimage.map_coordinates(s, points, order=5, mode="mirror", prefilter=False) for s in self.splines]
         )
@@ -218,14 +224,14 @@ class _Camera:
         matrix: NDArray[np.float64],
         rows: NDArray[np.float64],
         cols: NDArray[np.float64],
-        warp: NDArray[np.float64],
+        wobble: NDArray[np.float64],
     ) -> NDArray[np.float64]:
         """Return the (2, ...) places in the scene that some points of a frame show."""
         x, y, depth = (a * cols + b * rows + c for a, b, c in matrix)
         if depth.min() <= 0 <= depth.max():
             raise ValueError("a motion matrix sends part of its frame to infinity")
         points = np.stack([y, x]) / depth
-        for along, waves in zip(points, warp, strict=True):
+        for along, waves in zip(points, wobble, strict=True):
             for amplitude, phase, down, right in waves:
                 along += amplitude * np.sin(phase + down * rows / self.shape[0] + right * cols / self.shape[1])
         return np.asarray((points + 0.5) * self.scales[:, None, None] - 0.5 + self.margin)

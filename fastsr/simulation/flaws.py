@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 _WAVES = 3  # that make up a wobble
+_WAVES_DOWN, _WAVES_ACROSS = (2, 9), (-4, 4)  # the ranges of their frequencies, in radians over the whole frame
 _FINE = 8  # points a side that measure how much of a pixel a disc covers
 
 
@@ -31,7 +32,7 @@ class Flaws:
     stops : float
         Each frame but the first is exposed more or less, by up to this many stops.
     photons : float
-        How many make `white`. Zero means no photon noise.
+        The number that a pixel collects at `white`. Zero means no photon noise.
     pattern : float
         The standard deviation of offsets that stay with the sensor's pixels, and of those of its columns.
     white : float
@@ -39,7 +40,8 @@ class Flaws:
     clipped : bool
         Whether values are clipped to the range from zero to `white`, as compression does too.
     gamma : float
-        The scene and the frames hold light to the power of its inverse, while the camera mixes the light itself.
+        The light is the scene's values to this power, such as 2.2 for sRGB. The camera blurs the light, and encodes
+        its frames as the scene is.
     enlargement : int
         The frames were interpolated from a sensor with this many times fewer pixels a side.
     sharpening, sharpening_radius : float
@@ -88,7 +90,7 @@ class Flaws:
         disc = inside.reshape(sides[0], _FINE, sides[1], _FINE).sum(axis=(1, 3))
         return np.asarray(scipy.ndimage.convolve(light, disc[None] / disc.sum(), mode="mirror"))
 
-    def path(self, random: np.random.Generator) -> Floats:
+    def shake_path(self, random: np.random.Generator) -> Floats:
         """Return the (n, 2) shifts that a frame goes through while it is exposed."""
         if not self.shake:
             return np.zeros((1, 2))
@@ -96,15 +98,16 @@ class Flaws:
         count = math.ceil(2 * length)
         return np.outer(((np.arange(count) + 0.5) / count - 0.5) * length, [np.sin(angle), np.cos(angle)])
 
-    def warp(self, random: np.random.Generator) -> Floats:
+    def wobble_waves(self, random: np.random.Generator) -> Floats:
         """Return the waves of a frame's wobble: for each axis and wave, its amplitude, phase and two frequencies.
 
-        The frequencies are in radians over the whole frame. A shutter rolls down it, so most of them point that way.
+        A shutter rolls down the frame, so most of them point that way.
         """
         if not self.wobble:
             return np.zeros((2, 0, 4))
         amplitude = self.wobble * math.sqrt(2 / _WAVES)
-        return random.uniform((amplitude, 0, 2, -4), (amplitude, 2 * np.pi, 9, 4), (2, _WAVES, 4))
+        low, high = np.transpose([(amplitude, amplitude), (0, 2 * np.pi), _WAVES_DOWN, _WAVES_ACROSS])
+        return random.uniform(low, high, (2, _WAVES, 4))
 
     def recorded(self, light: Floats, noise: float, random: np.random.Generator) -> Floats:
         """Return the frames that come out when (K, h, w, C) light falls on the sensor."""
