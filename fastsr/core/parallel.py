@@ -11,10 +11,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
 from fastsr.core import resources
 from fastsr.core.devices import on_device
+
+First = TypeVar("First")
+Second = TypeVar("Second")
 
 # Waking a thread takes about as long as this many simple operations on a pixel.
 _LEAST_WORK = 400_000
@@ -129,3 +132,15 @@ def each(action: Callable[[int], object], count: int, work: float) -> None:
                 action(index)
 
     run(piece, count, work)
+
+
+def both(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
+    """Return what two independent actions of a few milliseconds give, with half of the threads for each."""
+    actions, results, share = (first, second), list[Any]((None, None)), max(worker_count() // 2, 1)
+
+    def piece(start: int, stop: int) -> None:
+        with using(share):
+            results[start:stop] = [action() for action in actions[start:stop]]
+
+    run(piece, 2, 1e3 * _LEAST_WORK)
+    return results[0], results[1]

@@ -6,6 +6,7 @@ several pixels of shake, and leaves out the waves that alias.
 """
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,19 @@ _WAVES = 1.2 * np.array([[1, 0], [0, 1], [0.5**0.5, 0.5**0.5], [0.5**0.5, -(0.5*
 _PIXEL = 1 / 12  # frame pixels squared: no blur is narrower than the pixel's
 
 
+class Exposures(NamedTuple):
+    """How the exposure of each frame should change."""
+
+    smears: Array
+    """The change of C's yy, yx and xx."""
+    least_smears: Array
+    """The change of C below which another blur makes too little difference to be believed."""
+    lighting: Array
+    """The change of the gain and of the offset."""
+    lighting_errors: Array
+    """Their standard errors."""
+
+
 @cache
 def _filters(dtype: np.dtype[np.floating], mosaic: bool) -> list[Blur]:
     """Return the smoothing; then with it the terms in C's yy, yx and xx; then the slopes in y and x."""
@@ -45,29 +59,23 @@ def _filters(dtype: np.dtype[np.floating], mosaic: bool) -> list[Blur]:
     return [Blur([pair], dtype) for pair in pairs]
 
 
-def fit_exposures(estimate: Estimate, scene: Array, batch: Batch) -> Array:
-    """Return, for each frame of a batch, the change of C's yy, yx and xx, of its gain and of its offset.
-
-    The sixth number is the change of C below which another blur makes too little difference to be believed.
-    The last two are the standard errors of the gain and the offset.
-    """
+def fit_exposures(estimate: Estimate, batch: Batch, seen: Array, errors: Array) -> Exposures:
+    """Fit each frame of a batch, given the grey (view, row, col) scene and residuals, which are NaN outside."""
     camera, frames = estimate.camera, np.unique(batch.frames)
-    values, masks = batch.views.below(camera.ceiling)
-    seen = estimate.region.sampler(batch, camera.motion).sample(scene, np.nan).mean(axis=1)
-    inside = np.isfinite(seen)
-    gains, offsets = camera.lighting.table[batch.frames].astype(seen.dtype).T[..., None, None]
-    seen[~inside] = 0
+    masks, inside = batch.views.below(camera.ceiling).weights, np.isfinite(seen)
+    seen = np.where(inside, seen, 0)
     if camera.bracketed:
         # Among brackets the image follows whichever frames alone see a highlight, so those say nothing of the gains.
+        gains, offsets = camera.lighting.table[batch.frames].astype(seen.dtype).T[..., None, None]
         inside &= (seen < camera.brightest) & (seen * gains + offsets < camera.ceiling)
-    usable = (inside if masks is None else inside & (masks > 0)).astype(seen.dtype)
-    errors = (values.mean(axis=1) - seen * gains - offsets) * usable
+    usable = inside if masks is None else inside & (masks > 0)
+    errors = np.where(usable, errors, 0)
 
     def sparse(blur: Blur, planes: Array) -> Array:
         return blur(planes, rows=range(0, planes.shape[1], STEP))[..., ::STEP].reshape(len(frames), -1)
 
     smooth, *derivatives = _filters(seen.dtype, estimate.burst.mosaic is not None)
-    gains, shares = camera.lighting.gains[frames, None].astype(seen.dtype), sparse(smooth, usable)
+    gains, shares = camera.lighting.gains[frames, None].astype(seen.dtype), sparse(smooth, usable.astype(seen.dtype))
     *bends, down, right = (sparse(each, seen) * gains for each in derivatives)
     levels, errors = sparse(smooth, seen), sparse(smooth, errors) / (shares + 1e-6)
     terms = np.stack([*bends, levels, np.ones_like(shares), down, right, errors], axis=1)
@@ -86,7 +94,7 @@ def fit_exposures(estimate: Estimate, scene: Array, batch: Batch) -> Array:
     noisy = _FAINT * sigmas * np.sqrt(counts.sum(axis=1) / power)
     # Shadows that move and fields that ripen change the fine contrast too, but leave much that no blur explains.
     unexplained = np.vecdot(counts * bending, np.abs(left)) / power
-    return np.column_stack([changes[:, :5], np.maximum(noisy, unexplained), chance[:, 3:5]])
+    return Exposures(changes[:, :3], np.maximum(noisy, unexplained), changes[:, 3:5], chance[:, 3:5])
 
 
 def _robust_fit(terms: Array, counts: Array, noise: Array, edges: Array) -> tuple[Array, Array, Array]:
@@ -100,7 +108,7 @@ def _robust_fit(terms: Array, counts: Array, noise: Array, edges: Array) -> tupl
         # Where all of a frame strays, as under a wrong gain, the tolerance follows.
         typical = np.median(np.square(left[:, ::3]) / tolerances[:, ::3], axis=1, keepdims=True)
         weights = counts / tolerances / np.square(1 + np.square(left) / (tolerances * np.maximum(9 * typical, 1)))
-        products = np.vecdot((terms * weights[:, None])[:, :, None], terms[:, None]).astype(float)
+        products = ((terms * weights[:, None]) @ terms.swapaxes(1, 2)).astype(float)
         variances = np.vecdot(weights * left, left) / (counts.sum(axis=1) + 1) + 1e-12
         inverses = np.linalg.inv(products[:, :-1, :-1] + variances[:, None, None] * np.diag(_LIKELY**-2))
         changes = np.vecdot(inverses, products[:, None, -1, :-1])
@@ -110,15 +118,15 @@ def _robust_fit(terms: Array, counts: Array, noise: Array, edges: Array) -> tupl
     return changes, errors, left
 
 
-def relit_by(camera: Camera, changes: Array) -> Lighting:
-    """Return the lighting after the changes of `fit_exposures`."""
+def relit_by(camera: Camera, changes: Exposures) -> Lighting:
+    """Return the lighting after some changes."""
     table, used = camera.lighting.table.copy(), camera.frames
-    fitted = relit(table[used], changes[:, 3:5])
+    fitted = relit(table[used], changes.lighting)
     # The reference's error would pass to the whole image, so differences that chance explains are dropped.
-    deviations, chance = fitted - fitted.mean(axis=0), _DOUBT * np.median(changes[:, 6:] ** 2, axis=0)
+    deviations, chance = fitted - fitted.mean(axis=0), _DOUBT * np.median(changes.lighting_errors**2, axis=0)
     fitted -= deviations * np.minimum(chance / (np.mean(deviations**2, axis=0) + 1e-24), 1)
     relit_table = anchored_lighting(fitted, camera.anchors)
-    table[used] = np.where(changes[:, 3:5].any(axis=1, keepdims=True), relit_table, table[used])  # some saw no patch
+    table[used] = np.where(changes.lighting.any(axis=1, keepdims=True), relit_table, table[used])  # some saw no patch
     return camera.lighting.with_table(table)
 
 
@@ -128,16 +136,16 @@ def smears_of(camera: Camera) -> Array:
     return np.array([psf.covariance if isinstance(psf, Smeared) else (0, 0, 0) for psf in psfs], float)
 
 
-def smeared_by(camera: Camera, changes: Array, scale: Array, *, given: bool) -> tuple[PSF, ...]:
-    """Return the PSFs after the changes of `fit_exposures`, in a few groups of like blur.
+def smeared_by(camera: Camera, changes: Exposures, scale: Array, *, given: bool) -> tuple[PSF, ...]:
+    """Return the PSFs after some changes, in a few groups of like blur.
 
     A PSF that was `given` is that of the usual frame. Otherwise it is that of the sharpest.
     """
-    base, smears = unsmeared(camera.psfs[0]), smears_of(camera) + changes[:, :3]
+    base, smears = unsmeared(camera.psfs[0]), smears_of(camera) + changes.smears
     usual = np.median(smears, axis=0)
-    smears = np.where(np.abs(smears - usual).max(axis=1, keepdims=True) > _EXPLAINED * changes[:, 5:6], smears, usual)
+    smears[np.abs(smears - usual).max(axis=1) <= _EXPLAINED * changes.least_smears] = usual
     # Bilinear sampling itself blurs by up to a quarter of an output pixel squared, depending on a frame's shift.
-    labels = _clusters(smears, max(_ALIKE + 0.125 / scale.prod(), float(np.median(changes[:, 5]))))
+    labels = _clusters(smears, max(_ALIKE + 0.125 / scale.prod(), float(np.median(changes.least_smears))))
     centres = np.array([np.median(smears[labels == label], axis=0) for label in range(labels.max() + 1)])
     traces = (centres[:, 0] + centres[:, 2])[labels]
     anchor = labels[np.argsort(traces)[(len(traces) - 1) // 2 if given else 0]]

@@ -1,11 +1,13 @@
 """A sample of what a reconstruction leaves of the frames."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from fastsr.core import parallel
 from fastsr.core.arrays import Array
-from fastsr.estimation.exposures import fit_exposures
+from fastsr.estimation.exposures import Exposures, fit_exposures
 from fastsr.kernels.weights import SIDE
 from fastsr.model.blur import Blur
 from fastsr.solve.estimate import Estimate
@@ -28,23 +30,30 @@ class Misfit(NamedTuple):
     """The squared slope of the blurred image, to a frame pixel."""
     values: Array
     """Those of the frame, at the same pixels of the sensor in each."""
-    exposures: Array
-    """The changes of `fit_exposures`."""
 
 
-def misfit_of(estimate: Estimate, scenes: list[Array], samples: int) -> Misfit:
+def misfit_of(estimate: Estimate, scenes: list[Array], samples: int) -> tuple[Misfit, Exposures]:
     """Compare every frame with the blurred image of its group, and keep about so many samples of all together."""
     frames, parts = [], []
     most = max(samples // len(estimate.camera.frames) // estimate.burst.channels, 100)
     for scene, group in zip(scenes, estimate.groups, strict=True):
-        for batch in estimate.region.batches(group.frames):
+        grey = scene if estimate.burst.channels == 1 else scene.mean(axis=0, keepdims=True)
+        for batch, sampler in estimate.passes(group.frames):
+            gains, offsets = estimate.camera.lighting.table[batch.frames].astype(scene.dtype).T[..., None, None]
+            seen = sampler.sample(grey, np.nan)[:, 0]
+            errors = batch.views.grey() - (seen * gains + offsets)
+            sampling = partial(_sampled, estimate, scene, batch, errors, most)
+            parts.append(parallel.both(partial(fit_exposures, estimate, batch, seen, errors), sampling))
             frames.append(np.unique(batch.frames))
-            parts.append((*_sampled(estimate, scene, batch, most), fit_exposures(estimate, scene, batch)))
     order = np.argsort(np.concatenate(frames))
-    return Misfit(*(np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True)))
+    exposures, misfit = (
+        [np.concatenate(arrays)[order] for arrays in zip(*each, strict=True)] for each in zip(*parts, strict=True)
+    )
+    return Misfit(*misfit), Exposures(*exposures)
 
 
-def _sampled(estimate: Estimate, scene: Array, batch: Batch, most: int) -> list[Array]:
+def _sampled(estimate: Estimate, scene: Array, batch: Batch, errors: Array, most: int) -> Misfit:
+    """Return up to about `most` samples of each frame of a batch, whose grey residuals are `errors`."""
     count, (values, masks) = len(np.unique(batch.frames)), batch.views
     step = STEP if values[:, 0].size > _FEW * count else 1
     sparse = batch.every(step)
@@ -60,8 +69,6 @@ def _sampled(estimate: Estimate, scene: Array, batch: Batch, most: int) -> list[
     gains, offsets = estimate.camera.lighting.table[batch.frames].astype(values.dtype).T[..., None, None]
     # Dark frames alone see the highlights, and would seem noisier for them.
     usable &= (found.levels - offsets[:, None]) / gains[:, None] < estimate.camera.brightest
-    seen = estimate.region.sampler(batch, estimate.camera.motion).sample(scene, np.nan).mean(axis=1)
-    errors = values.mean(axis=1) - seen * gains - offsets
     errors = errors if masks is None else errors * (masks > 0)
     box = Blur([(np.full(SIDE, 1 / SIDE),) * 2], values.dtype)
     means = box(errors, rows=range(0, errors.shape[1], step))[:, None, :, ::step]
@@ -72,7 +79,7 @@ def _sampled(estimate: Estimate, scene: Array, batch: Batch, most: int) -> list[
 
     scales = np.sqrt(estimate.camera.noise.precisions(values.shape[1])).astype(values.dtype)[:, None, None]
     residuals = np.where(usable, found.residuals / scales, np.nan)
-    return list(map(by_frame, (residuals, means, found.levels, found.steepness / scales**2, some)))
+    return Misfit(*map(by_frame, (residuals, means, found.levels, found.steepness / scales**2, some)))
 
 
 def _in_a_plateau(values: Array, step: int, pitch: int, tolerance: float) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastsr.core.arrays import Array
 from fastsr.core.grid import transform
-from fastsr.estimation.exposures import relit_by, smeared_by, smears_of
+from fastsr.estimation.exposures import Exposures, relit_by, smeared_by, smears_of
 from fastsr.estimation.misfit import Misfit, misfit_of
 from fastsr.estimation.noise import ModelError, measure_noise
 from fastsr.estimation.repointing import repointed
@@ -72,7 +72,8 @@ def survey(
         estimate = estimate.solved(found.x, found.last_change()) if found.steps else estimate
 
         seen, leverage = compare(estimate), objective.leverage()
-        misfit = misfit_of(estimate, [scene[0] for scene in seen.scenes], _SAMPLES if last else _FEWER_SAMPLES)
+        scenes = [scene[0] for scene in seen.scenes]
+        misfit, exposures = misfit_of(estimate, scenes, _SAMPLES if last else _FEWER_SAMPLES)
         noise, model_error = _noise(misfit, before, leverage, statistics.noise_floor)
         estimate = replace(estimate, camera=replace(before, noise=request.noise or noise))
 
@@ -80,19 +81,19 @@ def survey(
         fitted = before.motion.model if model and (keep_model or not round_) else model
         estimate = _refined(replace(seen, estimate=estimate), fitted, leverage, request)
         if not request.lighting:
-            estimate = replace(estimate, camera=replace(estimate.camera, lighting=relit_by(before, misfit.exposures)))
+            estimate = replace(estimate, camera=replace(estimate.camera, lighting=relit_by(before, exposures)))
         if last:
             warping = signs_of_warping(seen, model_error) if model == "auto" else Warping()
             # Stars twinkle and saturate, which is no motion, and a flow has nothing to hold on to between them.
             warping = warping._replace(astray=warping.astray and not statistics.dark_ground)
             return Survey(estimate, folds, model_error, warping)
-        estimate = _with_own_blurs(estimate, misfit, request)
+        estimate = _with_own_blurs(estimate, exposures, request)
         reblurring = np.abs(smears_of(estimate.camera) - smears_of(before)).max()
         relighting = np.abs(np.log(estimate.camera.lighting.gains / before.lighting.gains)).max()
         settled = _movement(region, before, estimate.camera) < _SETTLED
         settled &= reblurring < _BLUR_SETTLED and relighting < _GAIN_SETTLED
         round_ += 1
-        del folds, objective, found, seen  # to make room for those of the next round
+        del folds, objective, found, seen, scenes  # to make room for those of the next round
 
 
 def _of_one_frame(estimate: Estimate, statistics: Statistics) -> Survey:
@@ -129,11 +130,11 @@ def _noise(misfit: Misfit, camera: Camera, leverage: float, floor: float) -> tup
     return replace(noise, sigmas=of_all(noise.sigmas), shares=shares), model_error
 
 
-def _with_own_blurs(estimate: Estimate, misfit: Misfit, request: Request) -> Estimate:
+def _with_own_blurs(estimate: Estimate, exposures: Exposures, request: Request) -> Estimate:
     """Return the estimate with the frames in groups of like blur, unless the request says all about them."""
     if request.psfs and (request.noise or len(set(request.psfs)) > 1):
         return estimate
-    psfs = smeared_by(estimate.camera, misfit.exposures, estimate.scale, given=request.psfs is not None)
+    psfs = smeared_by(estimate.camera, exposures, estimate.scale, given=request.psfs is not None)
     if psfs == estimate.camera.psfs:
         return estimate
     camera = replace(estimate.camera, psfs=psfs)

@@ -42,10 +42,15 @@ class Views(NamedTuple):
         chosen = to_module(chosen, module_of(self.values))
         return Views(self.values[chosen], None if self.weights is None else self.weights[chosen])
 
+    def grey(self) -> Array:
+        """Return the (view, row, col) mean of the channels. That of one channel is no copy."""
+        return self.values[:, 0] if self.values.shape[1] == 1 else np.asarray(self.values.mean(axis=1))
+
     def below(self, ceiling: float) -> "Views":
         """Return the views with the samples masked that reach a ceiling in any channel."""
-        if ceiling == np.inf or (unclipped := self.values.max(axis=1) < ceiling).all():
+        if ceiling == np.inf or self.values.max() < ceiling:
             return self
+        unclipped = self.values.max(axis=1) < ceiling
         return Views(self.values, unclipped.astype(self.values.dtype) * (1 if self.weights is None else self.weights))
 
 

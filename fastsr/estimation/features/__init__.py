@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from fastsr.core import parallel
+from fastsr.core.arrays import Array
 from fastsr.estimation.exposures import smears_of
 from fastsr.estimation.features.correlations import correlation_features
 from fastsr.estimation.features.edges import bleeding, edge_features, slopes_of
@@ -11,6 +13,7 @@ from fastsr.estimation.features.textures import texture_features
 from fastsr.estimation.scene import Statistics
 from fastsr.estimation.survey import Survey
 from fastsr.model.coverage import STILL, phase_coverage, phase_spread, phases
+from fastsr.solve.estimate import Estimate
 from fastsr.solve.flow_trust import has_edges
 
 
@@ -22,8 +25,10 @@ def features_of(survey: Survey, statistics: Statistics) -> dict[str, float]:
     smears = smears_of(camera)[:, ::2].sum(axis=1).clip(0)
     places = phases(camera.motion.select(camera.frames), grid, burst.pitch)
     seen = Seen.by(estimate, survey.folds[largest])
-    spectrum, slopes = Spectrum(seen), slopes_of(seen)
     black = (burst.levels.black - burst.levels.centre) / burst.levels.unit
+    (spectrum, of_waves), (bleeds, of_edges) = parallel.both(
+        lambda: _of_waves(seen, estimate), lambda: _of_edges(seen, black, camera.sigma)
+    )
     weight = sum(float(fold.density().sum(dtype=float)) for fold in survey.folds)
     ratios = {
         "scale": np.sqrt(grid.scale.prod()),
@@ -56,9 +61,17 @@ def features_of(survey: Survey, statistics: Statistics) -> dict[str, float]:
     return {
         **{name: float(np.log(value)) for name, value in ratios.items()},
         **{name: float(value) for name, value in kinds.items()},
-        **spectrum_features(spectrum, seen.noise),
-        **bleeding_features(spectrum, bleeding(seen, slopes, black)),
-        **texture_features(seen),
-        **edge_features(slopes, grid.scale, camera.sigma),
-        **correlation_features(estimate),
+        **of_waves,
+        **of_edges,
+        **bleeding_features(spectrum, bleeds),
     }
+
+
+def _of_waves(seen: Seen, estimate: Estimate) -> tuple[Spectrum, dict[str, float]]:
+    spectrum = Spectrum(seen)
+    return spectrum, spectrum_features(spectrum, seen.noise) | texture_features(seen) | correlation_features(estimate)
+
+
+def _of_edges(seen: Seen, black: float, noise: float) -> tuple[Array, dict[str, float]]:
+    slopes = slopes_of(seen)
+    return bleeding(seen, slopes, black), edge_features(slopes, seen.scale, noise)

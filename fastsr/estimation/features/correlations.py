@@ -46,7 +46,7 @@ def _residuals(estimate: Estimate) -> tuple[Array, Array, Array]:
     for scene, group in zip(estimate.scenes(), estimate.groups, strict=True):
         for batch in estimate.region.batches(np.intersect1d(frames, group.frames)):
             residuals = np.nan_to_num(estimate.residuals(scene, batch))
-            steepness = np.square(np.gradient(batch.views.values.mean(axis=1), axis=(1, 2))).sum(axis=0)
+            steepness = np.square(np.gradient(batch.views.grey(), axis=(1, 2))).sum(axis=0)
             variances = camera.sigma**2 + _SLACK**2 * Blur.gaussian(1.0, steepness.dtype)(steepness)
             parts.append((batch.origins, batch.patches, residuals * (camera.sigma / variances[:, None])))
     origins, patches, residuals = map(np.concatenate, zip(*parts, strict=True))
