@@ -105,7 +105,7 @@ def parser() -> ArgumentParser:
     add("--dtype", help="the type to store, such as uint8, uint16 or float32 (default: the input's)")
     add("--white-balance", type=values.gains, metavar="R,G,B", help="gains, or 'auto' to make highlights neutral")
     add("--exposure", type=float, metavar="STOPS", help="brighten raw frames by this (default: as the scene needs)")
-    add("--keep-location", action="store_true", help="carry over a photograph's or a video's GPS position")
+    add("--keep-location", action="store_true", help="carry over a GPS position, or the site in a FITS header")
     add("--report", type=path, metavar="FILE.png", help="draw comparison, coverage, rejections and convergence")
     add("--std", type=path, metavar="FILE", help="save each pixel's standard deviation; a FITS output gets it as ERR")
     add("--save-weights", type=path, metavar="FILE.npy", help="save the weight of each frame's pixels")

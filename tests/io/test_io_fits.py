@@ -68,3 +68,19 @@ def test_truncated(grey):
     Path("cut.fits").write_bytes(Path("cut.fits").read_bytes()[:9000])
     with pytest.raises(io.FileError, match=r"cut.fits: .*truncated"):
         io.read("cut.fits")
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_the_site_is_kept_only_on_request(keep, grey):
+    site = "SITELAT SITELONG SITEELEV SITENAME OBSGEO-X OBSGEO-B LAT-OBS LONG-OBS ALT-OBS OBSLAT OBS-LONG LATITUDE"
+    site += " LONGITUD GEOLON GPS_LAT OBSERVAT CITY CENTALT CENTAZ OBJCTHA TELALT LST-OBS HA"
+    primary = fits.Header(dict.fromkeys([*site.split(), "HIERARCH ESO TEL GEOLAT"], 51.4779))
+    primary.add_history("Solved with latitude: +51.4779")
+    others = SKY | CD | {"LATPOLE": 46.0, "LONPOLE": 180.0, "GLAT": 3.0, "AIRMASS": 1.2, "HISTORY": "Flat applied"}
+    science = fits.ImageHDU(grey[0], fits.Header(others | {"SITELAT": 51.4779}), "SCI")
+    fits.HDUList([fits.PrimaryHDU(header=primary), science]).writeto("in.fits")
+    written = io.write("out.fits", grey[0], metadata=io.read("in.fits", keep_location=keep).metadata)
+    assert Path("out.fits").read_bytes().count(b"51.4779") == (len(site.split()) + 2 if keep else 0)
+    assert written.dropped == (() if keep else ("location",))
+    header = fits.getheader("out.fits")
+    assert all(key in header for key in others)

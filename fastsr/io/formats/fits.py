@@ -14,7 +14,7 @@ from fastsr.core.arrays import Array
 from fastsr.io.axes import Axes, pick
 from fastsr.io.clip import BAYER_PATTERNS, Clip, Hints, Opener
 from fastsr.io.errors import FileError
-from fastsr.io.formats import fits_planes, fits_wcs
+from fastsr.io.formats import fits_planes, fits_site, fits_wcs
 from fastsr.io.metadata import MARKER, Metadata, Placement
 from fastsr.io.output import Output
 
@@ -23,7 +23,6 @@ _STALE = re.compile(
     r"BLANK|CHECKSUM|DATASUM|DATAM(IN|AX)|BAYERPAT|COLORTYP|[XY]BAYROFF|(DATA|TRIM|BIAS|CCD|DET)SEC"
     r"|EXT(NAME|VER|LEVEL)|INHERIT|NEXTEND|NGOODPIX|(GOOD|SNR)(MIN|MAX|MEAN)"
 )
-_COMMENTARY = ("COMMENT", "HISTORY", "")
 # Cards that go with the size of a pixel, and the powers of its width and height that they go with.
 _OF_A_PIXEL = {
     **dict.fromkeys(("XPIXSZ", "PIXSIZE1", "SECPIX1", "PIXSCAL1", "PXSCAL1"), (1, 0)),
@@ -53,11 +52,13 @@ def describe(path: Path, hints: Hints) -> Clip:
         section = partial(_Section, path, units.index(unit))
         masks = _masks(path, units, unit, header, axes, dtype) if axes.depth == 1 else None
         tables = fits_wcs.tables_of(header, units)
+    withheld = not hints.location and fits_site.remove(header)
     size = (header.get("YPIXSZ"), header.get("XPIXSZ"))
     metadata = Metadata(
         dtype,
         size if all(map(_is_positive, size)) else None,
         fits_header=header.tostring(),
+        left_behind=("location",) if withheld else (),
         fits_tables=tables,
         located=fits_wcs.is_located(header),
         row_order=_word(header, "ROWORDER") or None,
@@ -100,7 +101,7 @@ def _inherited(own: Any, primary: Any) -> Any:
     """Return an image's header, followed by the cards of the primary one that it does not have."""
     header = own.copy()
     for card in () if own is primary else primary.copy(strip=True).cards:
-        if card.keyword in _COMMENTARY or card.keyword not in header:
+        if card.keyword in fits_site.COMMENTARY or card.keyword not in header:
             header.append(card, bottom=True)
     for card in header.cards:
         card.verify("silentfix+ignore")  # capture programs bend the standard
