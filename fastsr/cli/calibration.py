@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from fastsr import io
+from fastsr.cli.gaps import Filled
 from fastsr.core.arrays import Array
 from fastsr.io.formats import format_of
-from fastsr.io.lazy import turned_like
+from fastsr.io.reading import read_turned_like
 from fastsr.model.calibration import Calibration
 
 _AXES = ("TYX", "YXC", "CYX", "TYXC", "TCYX")  # that are tried on a file that leaves its own in doubt
@@ -31,16 +32,18 @@ class _Lowered:
 def calibrated(options: Namespace, footage: io.Footage) -> tuple[io.Footage, dict[str, Array]]:
     """Return the footage that counts these files among its inputs, and the keywords `dark` and `flat`."""
     opened = {name: _open(source, footage) for name in ("dark", "flat") if (source := getattr(options, name))}
-    stacks: dict[str, Any] = {name: each.frames for name, each in opened.items()}
-    shape, black = footage.frames.shape[1:], _black(footage)
-    if "flat" in opened and (own := _black(opened["flat"])):
+    stacks: dict[str, Any] = {name: Filled(each, np.float32(np.nan)) for name, each in opened.items()}
+    shape, black = footage.frames.shape[1:], footage.metadata.black_level
+    if "flat" in opened and (own := opened["flat"].metadata.black_level):
         stacks["flat"] = _Lowered(stacks["flat"], own)
     if "dark" in opened:
         _compare_exposures(opened["dark"], footage)
-        if black and (own := _black(opened["dark"])):  # some cameras measure their black anew for each shot
+        if black and (
+            own := opened["dark"].metadata.black_level
+        ):  # some cameras measure their black anew for each shot
             stacks["dark"] = _Lowered(stacks["dark"], own - black)
     dark, flat, *_ = Calibration.of(stacks.get("dark"), stacks.get("flat"), shape, 2 if footage.bayer else 1)
-    if opened and black:  # developing expects the black level, so it is put back
+    if opened and black:  # raw counts keep their black level, which developing expects
         dark = np.asarray((black if dark is None else dark) - black * (1 if flat is None else flat), np.float32)
     inputs = footage.metadata.inputs + tuple(path for each in opened.values() for path in each.metadata.inputs)
     frames = {"dark": dark, "flat": flat}
@@ -50,7 +53,7 @@ def calibrated(options: Namespace, footage: io.Footage) -> tuple[io.Footage, dic
 
 def dtype_for(options: Namespace, footage: io.Footage) -> str | None:
     """Return the type to store. Less a dark, half of an empty ground is below zero, and integers would clip it."""
-    photograph = footage.metadata.raw or footage.metadata.exif or footage.metadata.signal
+    photograph = footage.metadata.saturation or footage.metadata.exif or footage.metadata.signal
     clips = options.dark and not photograph and footage.frames.dtype.kind == "u"
     held = "float32" in format_of(options.output, writing=True).dtypes
     return options.dtype or ("float32" if clips and held else None)
@@ -60,9 +63,7 @@ def _open(source: str, footage: io.Footage) -> io.Footage:
     """Open frames like those of the footage, whose shape settles any axes that the file leaves in doubt."""
     shape, problem = footage.frames.shape[1:], None
     try:
-        found = io.read(source, lazy=True, fields="none")
-        if found.metadata.saturation and footage.metadata.saturation:  # a raw file turns with the camera
-            found = replace(found, frames=turned_like(found.frames, footage.frames))
+        found = read_turned_like(source, footage)
         if found.frames.shape[1:] in (shape, shape[:2]):
             return found
         problem = io.FileError(f"{source}: its frames are {found.frames.shape[1:]}, but those to restore are {shape}")
@@ -70,13 +71,9 @@ def _open(source: str, footage: io.Footage) -> io.Footage:
         problem = error
     for axes in _AXES:
         with suppress(io.FileError):
-            if (found := io.read(source, lazy=True, fields="none", axes=axes)).frames.shape[1:] in (shape, shape[:2]):
+            if (found := read_turned_like(source, footage, axes)).frames.shape[1:] in (shape, shape[:2]):
                 return found
     raise problem
-
-
-def _black(footage: io.Footage) -> float:
-    return footage.metadata.raw.black_level[0] if footage.metadata.raw else 0.0
 
 
 def _compare_exposures(dark: io.Footage, footage: io.Footage) -> None:

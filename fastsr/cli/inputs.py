@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastsr import io
+from fastsr.cli.gaps import Filled
 from fastsr.io.finding import as_paths, expand
 from fastsr.model.stack import depth_is_not_time
 
@@ -53,7 +54,8 @@ def open_footage(options: Namespace) -> io.Footage:
         raise io.FileError(f"{options.masks}: masks must be grey images")
     if masks:
         single = len(masks.frames) == 1
-        given = masks.frames[0] if single else io.read(options.masks, select=options.frames, lazy=True).frames
+        filled = Filled(masks if single else io.read(options.masks, select=options.frames, lazy=True), np.False_)
+        given: Any = filled[0] if single else filled
         # They replace alpha, but what is flagged or absent stays so.
         if footage.masks is not None and (footage.fields or footage.metadata.geo or footage.metadata.fits_header):
             given = _Product(footage.masks, given, 2 if footage.fields else 1)
@@ -67,5 +69,5 @@ def open_footage(options: Namespace) -> io.Footage:
 
 def held(stack: Any, memory: float) -> Any:
     """Return a lazy stack as an array if it takes at most `memory` bytes, since that is quicker to read."""
-    fits = isinstance(stack, io.LazyFrames) and math.prod(stack.shape) * stack.dtype.itemsize <= memory
+    fits = isinstance(stack, io.LazyFrames | Filled) and math.prod(stack.shape) * stack.dtype.itemsize <= memory
     return stack.loaded() if fits else stack

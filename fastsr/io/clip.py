@@ -1,7 +1,7 @@
 """The description of one input file, which every format gives in the same terms."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +67,7 @@ class Clip:
     masks: Opener | None = None  # of the pixels that the file flags, in windows
     weighted: bool = False  # whether those masks are float32 weights
     depth: int = 1  # the planes of each frame
+    applied_orientation: int = 1  # by which the decoder has already turned the sensor's pixels
 
     def __post_init__(self) -> None:
         require_within_limits(self.path, (self.count, *self.stored_shape))
@@ -81,6 +82,18 @@ class Clip:
         """The shape of an upright frame."""
         height, width, *channels = self.stored_shape
         return (width, height, *channels) if self.transposed else self.stored_shape
+
+    @property
+    def camera_orientation(self) -> int:
+        """The orientation that takes the sensor's pixels upright, whoever applies it."""
+        return self.orientation if self.applied_orientation == 1 else self.applied_orientation
+
+    def turned_to(self, camera_orientation: int) -> "Clip":
+        """Return the clip as if the camera had been held another way."""
+        sensor = np.arange(6).reshape(2, 3)  # no two orientations of it are alike
+        stored, wanted = upright(sensor, self.applied_orientation), upright(sensor, camera_orientation)
+        orientation = next(each for each in (1, *_TURNS) if np.array_equal(upright(stored, each), wanted))
+        return replace(self, orientation=orientation)
 
     def open_masks(self) -> Reader:
         """Return the reader of the file's masks, or of masks that hide nothing."""

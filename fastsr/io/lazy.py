@@ -5,7 +5,7 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -63,11 +63,6 @@ class FrameSource:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FrameSource, (self.clips, self._count, self._cache_bytes)  # a worker has a folder of its own
-
-    def turned(self, orientation: int) -> "FrameSource":
-        """Return the same files with another EXIF orientation."""
-        clips = [replace(clip, orientation=orientation) for clip in self.clips]
-        return FrameSource(clips, self._count, self._cache_bytes, self._folder)
 
     def pixels(self, number: int, index: int, rows: slice, cols: slice, *, again: bool = False) -> Array:
         """Return a view of a window of a file's frame, alpha included; `again` if more of it will be wanted."""
@@ -178,12 +173,6 @@ class LazyFrames:
         if pixels.ndim == 2:
             return pixels
         return pixels[..., 0] if self.ndim == 3 else pixels[..., : self.shape[3]]
-
-
-def turned_like(stack: Any, frames: Any) -> LazyFrames:
-    """Return a lazy stack in the orientation of other frames, so that the pixels of their sensor coincide."""
-    source = stack.source.turned(frames.source.clips[0].orientation)
-    return LazyFrames(source, stack.entries, (len(stack), *source.clips[0].shape), stack.dtype)
 
 
 def _span(part: Any, length: int) -> range:

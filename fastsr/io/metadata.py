@@ -153,6 +153,8 @@ class Metadata:
         That of a microscope's file, which its output follows.
     restoration : Restoration
         Set by `placement_for`.
+    black_level : float
+        The count for no light in a camera raw file, in colour or monochrome.
     """
 
     dtype: np.dtype[Any] | None = None
@@ -181,6 +183,7 @@ class Metadata:
     position: Pair | None = None
     convention: str | None = None
     restoration: Restoration | None = field(default=None, repr=False)
+    black_level: float | None = None
 
     def of_channels(self, chosen: range) -> "Metadata":
         """Return the metadata of some of the file's channels. They get names even if it gives none."""

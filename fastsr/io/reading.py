@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fastsr.core.arrays import Array, require_memory
-from fastsr.io.clip import Clip, Hints, require_within_limits
+from fastsr.io.clip import WHOLE, Clip, Hints, require_within_limits
 from fastsr.io.coordinates import on_one_canvas
 from fastsr.io.errors import FileError
 from fastsr.io.fields import split
@@ -22,6 +22,7 @@ from fastsr.io.metadata import Metadata
 from fastsr.io.recording import Recording
 
 _BAND_ROWS = 1024
+_CACHE_BYTES = 64 * 2**20
 
 Entries = list[tuple[int, int]]
 """For each frame, the number of its clip and its index there."""
@@ -76,7 +77,7 @@ def read(
     volumes: bool = False,
     fields: str | None = None,
     keep_location: bool = False,
-    cache_bytes: int = 64 * 2**20,
+    cache_bytes: int = _CACHE_BYTES,
     cache_folder: PathLike | None = None,
 ) -> Footage:
     """Read a stack of frames from images, stacks, raw files or video.
@@ -127,6 +128,42 @@ def read(
     """
     select = select or slice(None)
     clips, skipped = find(sources, exclude, Hints(axes, dataset, location=keep_location, select=select))
+    return _footage(clips, skipped, select, fields, cache_bytes, cache_folder, lazy=lazy, volumes=volumes)
+
+
+def read_turned_like(sources: Sources, footage: Footage, axes: str | None = None) -> Footage:
+    """Open darks or flats so that their pixels lie on those of lazy footage, however the camera was held."""
+    assert isinstance(footage.frames, LazyFrames)
+    first, *others = footage.frames.source.clips
+    if other := next((clip for clip in others if clip.camera_orientation != first.camera_orientation), None):
+        raise FileError(
+            f"{other.path}: is turned differently from {first.path.name}, so no dark or flat fits both; "
+            "exclude one kind, or give all the same orientation tag"
+        )
+    clips, skipped = find(sources, (), Hints(axes))
+    clips = [replace(_turned_like(clip, first), bayer=None) for clip in clips]
+    return _footage(clips, skipped, WHOLE, "none", _CACHE_BYTES, None, lazy=True, volumes=False)
+
+
+def _turned_like(clip: Clip, frame: Clip) -> Clip:
+    """Turn a file that is as the camera stored it. One that was made from upright frames stays."""
+    raw, alike = clip.metadata.black_level is not None, format_of(clip.path) == format_of(frame.path)
+    from_camera = not clip.marked and (raw or alike or clip.camera_orientation != 1)
+    turned = clip.turned_to(frame.camera_orientation)
+    return turned if from_camera and turned.shape[:2] == frame.shape[:2] else clip
+
+
+def _footage(
+    clips: list[Clip],
+    skipped: list[Path],
+    select: slice,
+    fields: str | None,
+    cache_bytes: int,
+    cache_folder: PathLike | None,
+    *,
+    lazy: bool,
+    volumes: bool,
+) -> Footage:
     inputs = tuple(clip.path for clip in clips) + tuple({path for clip in clips for path in clip.companions})
     if in_depth := not volumes and any(clip.depth > 1 for clip in clips):
         clips = [_planes_as_frames(clips)]

@@ -11,7 +11,7 @@ from PIL import Image, ImageCms
 
 import fastsr
 from fastsr import io
-from fastsr.cli import main
+from fastsr.cli import calibration, inputs, main, restore
 
 BLACK, WHITE = 512, 16383
 XYZ_FROM_SRGB = np.array([[0.4124, 0.3576, 0.1805], [0.2126, 0.7152, 0.0722], [0.0193, 0.1192, 0.9505]])
@@ -40,7 +40,10 @@ def save_dng(path, pattern=((0, 1), (1, 2)), orientation=1, counts=COUNTS, more=
     tags = list({tag[0]: tag for tag in [*tags, *more]}.values())
     stored = np.rint(counts).astype(np.uint16)
     if pattern is None:
-        tifffile.imwrite(path, stored, photometric="linear_raw", planarconfig="contig", extratags=tags, metadata=None)
+        layout = {"photometric": "linear_raw", "planarconfig": "contig"} if stored.ndim == 3 else {}
+        tifffile.imwrite(path, stored, **layout, extratags=tags, metadata=None)
+        with tifffile.TiffFile(path, mode="r+") as file:  # tifffile writes no monochrome linear raw
+            file.pages[0].tags["PhotometricInterpretation"].overwrite(tifffile.PHOTOMETRIC.LINEAR_RAW)
         return stored
     tags += [(33421, "H", 2, np.shape(pattern)), (33422, "B", np.size(pattern), np.ravel(pattern).tolist())]
     sites = np.tile(pattern, stored.shape[:2])[: len(stored), : stored.shape[1], None]
@@ -253,3 +256,25 @@ def test_raw_darks_and_flats_keep_the_black_level_and_turn_with_the_frames():
         assert main([*line.split(), "--dtype", "float32", "-q"]) == 0
     clean, light = (tifffile.imread(name)[8:-8, 8::32].mean(axis=0) for name in ("clean.tif", "light.tif"))
     np.testing.assert_allclose(light, clean, atol=0.015)
+
+
+def calibrated_frame(line):
+    options = restore.parser().parse_args([*line.split(), "-o", "out.tif"])
+    footage, found = calibration.calibrated(options, inputs.open_footage(options))
+    return (footage.frames[0] - found.get("dark", 0)) / found.get("flat", 1)
+
+
+@pytest.mark.parametrize("dark", ["", "--dark dark.dng"])
+def test_monochrome_flats_lose_their_black_level(dark):
+    flat = np.linspace(0.6, 1.4, 64) * np.ones((48, 1))
+    save_dng("light.dng", None, counts=BLACK + 1000 * flat)
+    save_dng("dark.dng", None, counts=0 * flat + 300, more=[(50714, "H", 1, 300)])
+    save_dng("flat.dng", None, counts=BLACK + 2000 * flat)
+    np.testing.assert_allclose(calibrated_frame(f"light.dng --flat flat.dng {dark}"), BLACK + 1000, atol=2)
+
+
+def test_raw_darks_may_each_be_turned_another_way():
+    glow = BLACK + np.arange(48 * 64).reshape(48, 64)
+    for name, orientation in {"light.dng": 8, "dark1.dng": 1, "dark2.dng": 3, "dark3.dng": 6}.items():
+        save_dng(name, orientation=orientation, counts=glow)
+    np.testing.assert_array_equal(calibrated_frame("light.dng --dark dark*"), BLACK)

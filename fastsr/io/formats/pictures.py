@@ -84,8 +84,8 @@ def describe(path: Path, hints: Hints) -> Clip:
         grey, alpha = stored.startswith(("1", "L", "I", "F")), image.has_transparency_data
         signal = _signal(path, image)
         dtype, decode = _deep_decoder(path, image, signal) or _plain_decoder(file, grey=grey, alpha=alpha)
-        turn = image.info.get("original_orientation") or tags.get(ExifTags.Base.Orientation)  # HEIC comes upright
-        carried = exif.portable(tags, turn, location=hints.location)
+        applied = image.info.get("original_orientation")  # HEIC comes upright
+        carried = exif.portable(tags, applied or tags.get(ExifTags.Base.Orientation), location=hints.location)
         lost = {
             "depth and HDR gain maps": image.format == "MPO" or image.info.get("aux") or image.info.get("depth_images"),
             "XMP": image.info.get("xmp"),
@@ -99,6 +99,7 @@ def describe(path: Path, hints: Hints) -> Clip:
             Metadata(dtype, _pixel_size(image, tags), image.info.get("icc_profile"), signal=signal, **carried),
             partial(_reader, path, decode, count),
             orientation=tags.get(ExifTags.Base.Orientation, 1),
+            applied_orientation=applied or 1,
             opaque_from=256**dtype.itemsize / 2 if alpha else None,
             may_be_grey=image.mode == "P" or image.format in ("WEBP", "HEIF", "AVIF", "QOI"),
             marked=MARKER in (image.info.get("Software"), tags.get(ExifTags.Base.Software))

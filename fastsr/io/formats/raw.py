@@ -104,7 +104,7 @@ def describe(path: Path, hints: Hints) -> Clip:
         path,
         1,
         counts.shape,
-        Metadata(counts.dtype, raw=colour, saturation=sensor.white, **carried),
+        Metadata(counts.dtype, raw=colour, black_level=sensor.black, saturation=sensor.white, **carried),
         sensor,
         orientation=orientation,
         bayer=bayer,
@@ -120,7 +120,7 @@ def harmonised(clips: Sequence[Clip]) -> list[Clip]:
 
     def changed(clip: Clip) -> Clip:
         raw = clip.metadata.raw and replace(clip.metadata.raw, black_level=(black,) * 3, white_level=white)
-        metadata = replace(clip.metadata, raw=raw, saturation=white)
+        metadata = replace(clip.metadata, raw=raw, black_level=black, saturation=white)
         return replace(clip, open=_Sensor(clip.path, black, white), metadata=metadata)
 
     return [changed(clip) if isinstance(clip.open, _Sensor) else clip for clip in clips]
