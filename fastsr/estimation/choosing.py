@@ -23,6 +23,9 @@ USUAL_SIGMA = 0.38
 # the blur, which is then taken to be that of a bare pixel.
 _PERIODIC, _SHARPEST = 4.5, 0.29
 _LEAST_SHARPENING = 0.3  # less is within the error of its estimate
+# The `Choice.gamma` from which the frames make a gamma twice as likely as none, and seven times. The second holds if
+# the PSF is told: that is mostly known of instruments, and those are linear.
+_LIKELY_GAMMA, _SURE_GAMMA = 1.8, 2.05
 _ALIKE = 1.5  # channels that share their residuals through errors of the model alone
 _CORRELATED = 1.5  # the `Noise.correlation` that white noise never reaches
 _HIDDEN = 1.5  # steps of strength, which gained 0.2 to 0.6 dB on drawn scenes in H.264
@@ -33,17 +36,21 @@ def chosen(
     found: Survey, features: dict[str, float], statistics: Statistics, request: Request
 ) -> tuple[Survey, Choice]:
     """Return the choice for a survey with some features, and that survey again if the camera turns out to sharpen."""
-    choice = _choice(features, found, request)
-    # Only cameras that develop pictures for the eye sharpen them.
-    developed = found.estimate.burst.mosaic is None and not statistics.dark_ground
-    if request.psfs is None and developed and choice.sharpening >= _LEAST_SHARPENING:
+    burst, choice = found.estimate.burst, _choice(features, found, request)
+    if request.psfs is None and _may_be_developed(burst, statistics) and choice.sharpening >= _LEAST_SHARPENING:
         found, choice = _unsharpened(found, choice.sharpening, statistics, request)
-    return found, choice if may_have_gamma(found.estimate.burst, statistics) else choice._replace(gamma=1.0)
+    plain = may_have_gamma(burst, statistics) and choice.gamma >= (_SURE_GAMMA if request.psfs else _LIKELY_GAMMA)
+    return found, choice if plain else choice._replace(gamma=1.0)
+
+
+def _may_be_developed(burst: Burst, statistics: Statistics) -> bool:
+    """Return whether the frames can be pictures for the eye. Raw ones are not, and stars must keep their sums."""
+    return burst.mosaic is None and not statistics.dark_ground
 
 
 def may_have_gamma(burst: Burst, statistics: Statistics) -> bool:
-    """Return whether the frames can be pictures for the eye. Those of instruments must keep their sums."""
-    return burst.levels.step > 0 and burst.mosaic is None and not statistics.dark_ground
+    """Return whether the frames can be pictures for the eye that are stored in 8 bits."""
+    return burst.levels.step > 0 and _may_be_developed(burst, statistics)
 
 
 def _unsharpened(found: Survey, amount: float, statistics: Statistics, request: Request) -> tuple[Survey, Choice]:

@@ -21,7 +21,6 @@ from fastsr.psf import PSF, Defocused, Gaussian
 _SHARP = 0.2  # frame pixels: sigmas below this differ little in what they do
 _IN_FOCUS = 0.3  # frame pixels: the sigma that is left without any defocus, which is about that of a bare pixel
 _LEAST_DISC = 0.7  # frame pixels of radius, below which a Gaussian does the same within the band that frames show
-_LEAST_GAMMA = 1.8  # the estimate is a mean of 1 and 2.2; from here a gamma is twice as likely as none
 _LIMP = -7.0  # the `Choice.stiffness` that stands for none
 
 
@@ -34,7 +33,7 @@ class Choice(NamedTuple):
     """The share of the variance beyond `_IN_FOCUS` that is a disc's."""
     sharpening: float
     gamma: float
-    """In doubt it lies between 1 and a picture's, which does least harm either way."""
+    """The network gives the mean of 1 and a picture's 2.2, each by how likely it is."""
     strength: float
     """The binary logarithm of weight times threshold, over its first guess."""
     threshold: float
@@ -65,7 +64,7 @@ class Choice(NamedTuple):
 
     def encoding(self, black: float) -> Gamma:
         """Return the gamma of frames whose black is given."""
-        return Gamma(round(self.gamma, 2), black) if self.gamma >= _LEAST_GAMMA else LINEAR
+        return Gamma(round(self.gamma, 2), black) if self.gamma > 1 else LINEAR
 
     def prior(self, scene: Scene) -> HuberBlend:
         """Return the default prior for a scene whose blur is that of the PSF in use."""

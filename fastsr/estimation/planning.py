@@ -7,6 +7,7 @@ import numpy as np
 
 from fastsr.core.arrays import Array
 from fastsr.estimation.measurement import Measurement
+from fastsr.estimation.patches import fewer_patches
 from fastsr.estimation.scene import Statistics
 from fastsr.estimation.settings import Settings, choose_settings
 from fastsr.losses import L1, Robust, Squared
@@ -67,7 +68,7 @@ def planned(burst: Burst, settings: Settings, statistics: Statistics, patches: P
         flow_rounds=_flow_rounds(camera, request.grid.scale) if estimated and not joint else 0,
         joint=joint,
         blocks=request.blocks,
-        rehearsal=patches if automatic else None,
+        rehearsal=(fewer_patches(patches) if large else patches) if automatic else None,
         motion_error=camera.noise.misalignment if request.marginalize is True else float(request.marginalize),
         # These priors aim at the best picture, and the others at the minimum of their formula.
         remove_rings=statistics.dark_ground and isinstance(settings.prior, HuberBlend | Learned),

@@ -25,6 +25,7 @@ from fastsr.solve.region import Region
 from fastsr.solvers import ConjugateGradient, Solver
 
 _UNEXPLAINED = 0.7  # of the noise: the model's error from which the shape of the PSF is worth a trial
+_SHAPELESS = 0.6  # frame pixels: from this sigma, square pixels change the transfer function by less than 0.007
 _WARMING, _PATIENT = 3, 10  # steps of a trial; PSFs can only be compared near convergence
 
 
@@ -60,9 +61,10 @@ def choose_settings(burst: Burst, measurement: Measurement, request: Request) ->
     probe, tunable = judged(probe, Robust()), not (statistics.still or allowed_for)
     # The camera is judged under the default prior, so that it does not depend on the user's.
     doubtful = tunable and measurement.model_error.size > _UNEXPLAINED * camera.sigma
-    validation = hold_out(probe, Robust()).warmed(fitted, psfs, _PATIENT if doubtful else _WARMING)
+    shaping = doubtful and scene.blur < _SHAPELESS
+    validation = hold_out(probe, Robust()).warmed(fitted, psfs, _PATIENT if shaping else _WARMING)
     best = validation.trial(fitted, psfs)
-    best = tune_shape(validation, best, with_fill(open_psfs, 0.0)) if doubtful else best
+    best = tune_shape(validation, best, with_fill(open_psfs, 0.0)) if shaping else best
     camera, error = replace(camera, psfs=best.psfs), best.error
 
     if request.tuning in ("evidence", "variational"):

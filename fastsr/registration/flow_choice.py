@@ -58,12 +58,12 @@ def _trial(pair: Pair, matrix: Motion, edge: int, slack: float) -> tuple[Array, 
     # A matrix that is merely off calls for no flow.
     residuals = np.concatenate([pair.residuals(motion) for motion in (fine, smooth, pair.best_matrix(matrix, sigma))])
     seen = np.isfinite(residuals).all(axis=0)
-    residuals[:, ~seen] = 0
+    np.copyto(residuals, 0, where=~seen)
     residuals -= _POOLING(residuals)  # a flow would make up for errors of the lighting as well
     squares = np.square(residuals)
     tolerance = slack**2 * _POOLING(np.square(picture.scene[1:, 0]).sum(axis=0)) + sigma**2
     local, broad = _POOLING(squares), _POOLING(np.minimum(squares, _SPIKE * tolerance))
     missed = (local[1:] > _WORSE * local[0] + tolerance) & (broad[1:] > broad[0] + tolerance)
     inside = minimum_filter(seen, 2 * edge + 1, mode="constant")
-    energies = np.minimum(squares[1:, inside], (3 * sigma) ** 2).sum(axis=1)
+    energies = (np.minimum(squares[1:], (3 * sigma) ** 2) * inside).sum(axis=(1, 2))
     return energies, pair.on_target(missed.astype(np.float32), fine) > 0.5

@@ -80,7 +80,9 @@ def first_image(region: Region, camera: Camera, frames: Array, *, crisp: bool = 
         gains, offsets = camera.lighting.table[np.unique(batch.frames)].T.tolist()
         for number, (gain, offset) in enumerate(zip(gains, offsets, strict=True)):
             layer, total = sums[:, number], totals[:, number]
-            layer *= np.where(total < _FAINT, np.nan, (1 / gain) / np.maximum(total, _FAINT))
+            np.copyto(total, np.nan, where=total < _FAINT)
+            total *= gain
+            layer /= total
             layer -= offset / gain
             layers.append(layer)
     middle = quantile(layers, 0.5)

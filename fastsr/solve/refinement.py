@@ -21,6 +21,7 @@ _SLACK = 0.3  # frame pixels of misalignment at which a sample starts to lose it
 # one is stiff, except across the edges that were found between the frames.
 _ROUGHNESS, _JUMP, _LOOSENING = 0.0075, 0.005, 0.75  # the first two in pixels to a pixel
 _PENALTY = 8  # variances that each parameter of a motion model must explain
+_NEGLIGIBLE = 0.005  # frame pixels RMS: aliasing bends clean frames by up to 0.003, and no image shows twice that
 
 
 class Comparison(NamedTuple):
@@ -66,7 +67,7 @@ def refined_matrices(seen: Comparisons, model: str, leverage: float) -> Camera:
     for scene, batch, sampler, table in seen:
         np.add.at(products, batch.frames, gather(scene, sampler, batch.views, table, shape))
     equations = Equations(products[used], camera.motion.matrices[used], shape)
-    model = equations.simplest_model(_PENALTY) if model == "auto" else model
+    model = equations.simplest_model(_PENALTY, _NEGLIGIBLE) if model == "auto" else model
     stepped, _, _ = equations.solve(model, 1 / (1 - leverage))
     if plausible(stepped, shape).all():
         matrices = camera.motion.matrices.copy()

@@ -158,8 +158,8 @@ class Region:
         furthest = 1.5 * motion.flow_reach(frames)[..., None]
         near = np.stack([points.min(axis=2) - furthest, points.max(axis=2) + furthest], axis=2)
         # Origins keep the phase of a mosaic, and give all tiles the same pixels at every `STEP`.
-        spare, period = (_SPARE, 2 * STEP) if len(self.corners) == 1 else (_SPARE_OF_PATCHES, self.burst.pitch)
-        spare = spare + 1.5 * motion.flow_reach(frames, near)[..., None]
+        rim, period = (_SPARE, 2 * STEP) if len(self.corners) == 1 else (_SPARE_OF_PATCHES, self.burst.pitch)
+        spare = rim + 1.5 * motion.flow_reach(frames, near)[..., None]
         limit = np.array(self.burst.shape)
         first = np.clip(points.min(axis=2) - spare, 0, limit).astype(int).reshape(-1, 2)
         last = np.clip(points.max(axis=2) + spare + 1, 0, limit).astype(int).reshape(-1, 2)

@@ -80,7 +80,8 @@ class ConjugateGradient(Solver):
             filtered = precondition(line.gradient, line.product) if precondition else line.gradient
             size = dot(line.gradient, filtered)
             momentum = max(size - dot(old_gradient, filtered), 0) / old_size if old_size and self.conjugate else 0
-            slope = dot(line.gradient, combine(-1, filtered, momentum, line.direction, line.direction))
+            combine(-1, filtered, momentum, line.direction, line.direction)
+            slope = momentum * line.slope - size
             if not slope < 0:
                 if not momentum:
                     return

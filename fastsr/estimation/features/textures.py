@@ -1,7 +1,7 @@
 """The sharpest texture anywhere in the patches.
 
 Scenes have less power at fine waves than at coarse ones, and a blur of the variance v lowers the power at the
-frequency f further, by ``exp(-v f**2)``, so each block whose fine waves stand above the noise sets a bound on v.
+frequency f further, by ``exp(-v f**2)``, so a sharp subject that stands alone on a soft ground sets a bound on v.
 """
 
 from collections.abc import Mapping
