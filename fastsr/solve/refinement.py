@@ -21,7 +21,7 @@ _SLACK = 0.3  # frame pixels of misalignment at which a sample starts to lose it
 # one is stiff, except across the edges that were found between the frames.
 _ROUGHNESS, _JUMP, _LOOSENING = 0.0075, 0.005, 0.75  # the first two in pixels to a pixel
 _PENALTY = 8  # variances that each parameter of a motion model must explain
-_NEGLIGIBLE = 0.005  # frame pixels RMS: aliasing bends clean frames by up to 0.003, and no image shows twice that
+_NEGLIGIBLE = 0.003  # frame pixels RMS, by which aliasing seems to bend frames that a simpler model fits exactly
 
 
 class Comparison(NamedTuple):
