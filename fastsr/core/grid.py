@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -76,12 +77,12 @@ class Grid:
         """The grid of the image that is delivered."""
         return self.oversampled(1)
 
-    @property
+    @cached_property
     def scale(self) -> Array:
         """Output pixels to a frame pixel, in (row, col)."""
         return np.asarray(np.divide(self.image_shape, self.box.shape))
 
-    @property
+    @cached_property
     def placement(self) -> Array:
         """The matrix that takes a point of the reference frame to the output."""
         return np.asarray(resizing(self.scale) @ affine(shift=np.negative(self.box.corner)))

@@ -139,10 +139,11 @@ def _slope(sizes: Array, levels: Array, steepness: Array, sigma: float) -> float
 
     Bright things are mostly steep too, so the variance is fitted to both, in bins that reach out to the brightest.
     """
-    rows, order = [], np.argsort(levels)
-    for band in np.split(order, (len(order) * np.array(_LEVELS)).astype(int)):
-        for part in np.array_split(band[np.argsort(steepness[band])], 3) if len(band) >= 3 * _LEAST_IN_A_BIN else ():
-            rows.append([len(part), *(_quantile(each[part], 0.5) for each in (sizes, levels, steepness))])
+    rows, samples = [], np.stack([sizes, levels, steepness])
+    for band in np.split(np.argsort(levels), (len(levels) * np.array(_LEVELS)).astype(int)):
+        if (count := len(band) // 3) >= _LEAST_IN_A_BIN:
+            bins = samples.take(band[np.argsort(steepness[band])[: 3 * count]], axis=1).reshape(3, 3, count)
+            rows += [(count, *medians) for medians in np.sort(bins)[..., count // 2].T]
     if len(rows) < 9:
         return 0.0
     counts, deviations, centres, edges = np.transpose(rows)

@@ -63,12 +63,12 @@ class Camera:
         """The noise of a typical frame, whose samples have a weight of one."""
         return float(np.median(self.noise.sigmas[self.frames]))
 
-    @property
+    @cached_property
     def weights(self) -> Array:
         """The weight of each frame's usual sample."""
         return np.asarray((self.sigma / self.noise.sigmas) ** 2 * self.shares)
 
-    @property
+    @cached_property
     def shares(self) -> Array:
         """For how much each frame counts besides: less if it repeats another, or if more light makes it noisier."""
         gains, offsets = self.lighting.table.T
@@ -87,26 +87,27 @@ class Camera:
         """The places among `frames` of those that set the position and the brightness: the reference, or else all."""
         return np.flatnonzero((self.frames == self.reference) | (self.reference is None))
 
-    @property
+    @cached_property
     def brightest(self) -> float:
         """The value of the image from which a usual frame is clipped."""
         gain, offset = np.median(self.lighting.table[self.frames], axis=0)
         return float((self.ceiling - offset) / gain)
 
+    @cached_property
     def darkest(self) -> Array:
-        """Return which frames are exposed about as little as any that counts."""
+        """Which frames are exposed about as little as any that counts."""
         # Less light never makes more noise. A frame that seems dark and noisy only fits the image badly.
         sound = self.frames[self.noise.sigmas[self.frames] <= _SAME_EXPOSURE * self.sigma]
         return np.asarray(self.lighting.gains < _SAME_EXPOSURE * self.lighting.gains[sound].min())
 
-    @property
+    @cached_property
     def bracketed(self) -> bool:
         """Whether darker frames show highlights that others clip."""
-        return bool(self.ceiling < np.inf and not self.darkest()[self.frames].all())
+        return bool(self.ceiling < np.inf and not self.darkest[self.frames].all())
 
     def unclipped(self, views: Views, frames: Array) -> Array | None:
         """Return the weights of some frames' views, without the clipped samples that darker frames make up for."""
-        darkest = self.darkest()[frames]
+        darkest = self.darkest[frames]
         if darkest.all() or (below := views.below(self.ceiling).weights) is None or below is views.weights:
             return views.weights
         exempt = to_module(darkest, module_of(views.values))[:, None, None]

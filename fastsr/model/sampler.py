@@ -18,6 +18,7 @@ ANYWHERE = (-1e9, 1e9, -1e9, 1e9)
 """Bounds within which every sample counts."""
 
 _NO_FLOW = np.zeros((0, 2, 2, 2), np.float32)
+_TWO_PASSES, _SMALL = 1 / 4, 100_000  # the step, and the pixels, beyond which enlarging an axis at a time is faster
 _SLACK = 1e-4  # a sample on the image's edge counts, whichever way it was rounded
 
 
@@ -149,8 +150,10 @@ class Sampler:
 
 def enlarged(planes: Array, shape: Shape, step: ArrayLike, origin: ArrayLike = 0) -> Array:
     """Interpolate (plane, row, col) at ``origin + step * index`` for the indices of `shape`; the edges extend."""
-    sampler = Sampler(
-        Motion(affine(step, origin)[None]), shape, (planes.shape[1], planes.shape[2]), np.eye(3), bounds=ANYWHERE
-    )
-    result: Array = sampler.sample(planes)[0]
+    (down, right), (top, left) = np.broadcast_to(step, 2), np.broadcast_to(origin, 2)
+    if down <= _TWO_PASSES and right != 1 and shape[0] * shape[1] > _SMALL and shape[1] > 1:
+        # Only the pass along the rows has to gather. The second is far larger, and reads whole runs.
+        planes, right, left = enlarged(planes, (planes.shape[1], shape[1]), (1, right), (0, left)), 1, 0
+    places = Motion(affine((down, right), (top, left))[None])
+    result: Array = Sampler(places, shape, planes.shape[1:], np.eye(3), bounds=ANYWHERE).sample(planes)[0]
     return result

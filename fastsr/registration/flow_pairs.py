@@ -30,6 +30,7 @@ _INERTIA = 0.1  # the share by which it must fit better
 
 _QUARTILE_TO_SIGMA = 3.14  # for the sizes of normal residuals; more than half of a picture may have moved
 _STEPS = 3
+_SAMPLED = 3  # pixels between those on which the size of the residuals is measured
 _HALVING = 1.2  # the sigma that brings a blur of 0.7 to 1.4
 _SMALLEST = 16  # pixels on the short side of the coarsest picture
 _LEAPS = (1, 3)  # nodes by which the edge of a moving thing may have to move at one level
@@ -76,17 +77,18 @@ class Pair:
         """Return the `camera` of `fastsr.kernels.alignment`."""
         return np.array([[*self.lighting, 3 * sigma, 0.5]])
 
-    def _weights(self, sampler: Sampler) -> Array | None:
+    def _weights(self, sampler: Sampler, every: int = 1) -> Array | None:
         mine, theirs = self.source.views.weights, self.target.views.weights
+        mine = None if mine is None else mine[:, ::every, ::every]
         return mine if theirs is None else sampler.sample(theirs)[:, 0] * (1 if mine is None else mine)
 
-    def residuals(self, motion: Motion) -> Array:
-        """Return the (motion, row, col) residual of each pixel, which is NaN where one picture has a gap."""
-        sampler, (gain, offset) = self._sampler(motion), self.lighting
+    def residuals(self, motion: Motion, every: int = 1) -> Array:
+        """Return the (motion, row, col) residual of `every` few pixels, which is NaN where one picture has a gap."""
+        sampler, (gain, offset) = self._sampler(motion).every(every), self.lighting
         errors = sampler.sample(self.target.views.values[0], np.nan)[:, 0]
         errors *= gain
-        errors += offset - self.source.views.values[:, 0]
-        if (weights := self._weights(sampler)) is not None:
+        errors += offset - self.source.views.values[:, 0, ::every, ::every]
+        if (weights := self._weights(sampler, every)) is not None:
             errors[np.broadcast_to(weights < 0.5, errors.shape)] = np.nan
         return errors
 
@@ -98,7 +100,7 @@ class Pair:
 
     def sigma(self, motion: Motion) -> float:
         """Return the usual size of a residual: what noise gives, and what aliasing and interpolation do."""
-        errors = np.abs(self.residuals(motion).ravel()[::7])
+        errors = np.abs(self.residuals(motion, _SAMPLED))
         errors = errors[np.isfinite(errors)]
         return float(np.hypot(_QUARTILE_TO_SIGMA * np.quantile(errors, 0.25) if len(errors) else 0, _ALIASING))
 

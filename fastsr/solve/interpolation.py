@@ -63,7 +63,7 @@ def first_image(region: Region, camera: Camera, frames: Array, *, crisp: bool = 
         return interpolated(region, camera, frames)
     burst, cells, layers = region.burst, Cells.of(region, 1), list[Array]()
     # Highlights come from the darkest frames, which alone are taken as they are.
-    witnesses, darkest = spread_in_time(frames, WITNESSES), camera.darkest()
+    witnesses, darkest = spread_in_time(frames, WITNESSES), camera.darkest
     witnesses = witnesses if darkest[witnesses].any() else np.union1d(witnesses, frames[darkest[frames]][:1])
     for batch in region.batches(witnesses):
         values, masks = batch.views.values, camera.unclipped(batch.views, batch.frames)
@@ -92,9 +92,10 @@ def first_image(region: Region, camera: Camera, frames: Array, *, crisp: bool = 
     middle = filled(middle, known.astype(burst.dtype), cells.origin)
     # Gathering on the cells and enlarging them each blur by a sixth of a cell squared.
     image = cells.enlarged(sharpened(middle, 2 * burst.pitch**2 / 6) if crisp else middle)
-    if len(frames) > WITNESSES and not known[:, *cells.inner.slices()].all():
+    if len(frames) > len(witnesses) and not known[:, *cells.inner.slices()].all():
         unseen = region.extended(cells.enlarged(known.astype(burst.dtype))) == 0
-        image = np.where(unseen, interpolated(region, camera, frames), image) if unseen.any() else image
+        if unseen.any():
+            np.copyto(image, interpolated(region, camera, np.setdiff1d(frames, witnesses)), where=unseen)
     return region.extended(image)
 
 

@@ -196,5 +196,8 @@ class Region:
             whole, everything = self._whole.every(step), len(frames) == len(self._camera.frames)
             # Measuring on patches makes many arrays of a batch's size, and solving a tile hardly any.
             count = int(np.ceil(size * len(frames) * _TEMPORARIES / self.memory)) if len(self.corners) > 1 else 1
+            if everything and count == 1:
+                yield whole
+                return
             for some in np.array_split(frames, min(count, len(frames))):
-                yield whole if everything and count == 1 else whole.select(np.isin(whole.frames, some))
+                yield whole.select((whole.frames[:, None] == some).any(axis=1))

@@ -52,7 +52,7 @@ def _table(estimate: Estimate, loss: Loss) -> Array:
     table[:, kernels.SPIKE : kernels.ROUNDING + 1] = loss.limits()
     table[:, kernels.TAILS : kernels.CORRELATION + 1] = noise.tails, noise.scatter, noise.correlation
     # Channels share a weight. Where one is clipped in every frame, the darkest frames must still give the others.
-    table[:, kernels.CEILING] = np.where(camera.darkest() & (estimate.burst.channels > 1), np.inf, camera.ceiling)
+    table[:, kernels.CEILING] = np.where(camera.darkest & (estimate.burst.channels > 1), np.inf, camera.ceiling)
     if camera.reference is not None:
         table[camera.reference, [kernels.FLOW_ERROR, kernels.PROTECTION]] = 0, _PROTECTION
     return table
