@@ -8,13 +8,12 @@ from fastsr.estimation.features import features_of
 from fastsr.estimation.features.textures import widest_sigma
 from fastsr.estimation.fitted import Choice, choice_for
 from fastsr.estimation.scene import Statistics
-from fastsr.estimation.survey import Survey, survey
+from fastsr.estimation.survey import Survey, surveyed_again
 from fastsr.model.burst import Burst
 from fastsr.model.sharpening import Sharpening
 from fastsr.psf import unsmeared
 from fastsr.request import FINE_ENOUGH, Request
 from fastsr.solve.flow_trust import has_edges, shared_error
-from fastsr.solve.region import Region
 
 USUAL_SIGMA = 0.38
 """That of a sharp camera, in frame pixels. Patches are surveyed under it, unless a PSF is given."""
@@ -38,7 +37,9 @@ def chosen(
     """Return the choice for a survey with some features, and that survey again if the camera turns out to sharpen."""
     burst, choice = found.estimate.burst, _choice(features, found, request)
     if request.psfs is None and _may_be_developed(burst, statistics) and choice.sharpening >= _LEAST_SHARPENING:
-        found, choice = _unsharpened(found, choice.sharpening, statistics, request)
+        camera = replace(found.estimate.camera, sharpening=Sharpening(round(choice.sharpening, 2)))
+        found = surveyed_again(found, camera, statistics, request)
+        choice = _choice(features_of(found, statistics), found, request)
     plain = may_have_gamma(burst, statistics) and choice.gamma >= (_SURE_GAMMA if request.psfs else _LIKELY_GAMMA)
     return found, choice if plain else choice._replace(gamma=1.0)
 
@@ -51,15 +52,6 @@ def _may_be_developed(burst: Burst, statistics: Statistics) -> bool:
 def may_have_gamma(burst: Burst, statistics: Statistics) -> bool:
     """Return whether the frames can be pictures for the eye that are stored in 8 bits."""
     return burst.levels.step > 0 and _may_be_developed(burst, statistics)
-
-
-def _unsharpened(found: Survey, amount: float, statistics: Statistics, request: Request) -> tuple[Survey, Choice]:
-    """Survey the same patches with some sharpening undone, and choose again."""
-    region, sharpening = found.estimate.region, Sharpening(round(amount, 2))
-    camera = replace(found.estimate.camera, sharpening=sharpening)
-    region = Region(region.burst, region.grid, region.patches, camera, request.memory)
-    found = survey(region, camera, statistics, request, keep_model=True)
-    return found, _choice(features_of(found, statistics), found, request)
 
 
 def _choice(features: dict[str, float], found: Survey, request: Request) -> Choice:
