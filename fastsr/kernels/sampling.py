@@ -9,7 +9,7 @@ from fastsr.kernels.placing import Line, cells_of, empty_line, place, placed
 from fastsr.kernels.simd.compiling import helper, kernel
 from fastsr.kernels.simd.indexing import Indices, scatter_add
 from fastsr.kernels.simd.lanes import WIDTH, Lanes, first_lane, where
-from fastsr.kernels.simd.memory import load, prefetch, store, zeros
+from fastsr.kernels.simd.memory import load, store, zeros
 
 CENTRE, RIGHT, DOWN, DIAGONAL = range(4)
 """The planes of the stencil S' diag(weights) S: the weight of a pixel, and of its ties to its neighbours."""
@@ -145,8 +145,6 @@ def fold(
                         if weights.shape[0]:
                             value *= load(weights, line + column, width - column)
                         rows = _owned(located, column, first, last, stride)
-                        # The next row of the view will want the next rows of the image.
-                        prefetch(image, channel * size + first_lane(rows[1][0]) + stride)
                         add_value(image, channel * size, rows, placed(located, column)[2], value)
                 for column in range(begin, end if stencil.size else begin, WIDTH):
                     weight = load(weights, line + column, width - column) if weights.shape[0] else zeros(image) + 1.0

@@ -51,6 +51,21 @@ def _picked(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(first, second, constant(lanes))
 
 
+def _joined(builder: Any, parts: list[Any]) -> Any:
+    while len(parts) > 1:
+        lanes = range(2 * parts[0].type.count)
+        parts = [_picked(builder, a, b, lanes) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+def _parted(builder: Any, pairs: list[Any]) -> list[Any]:
+    """Emit the first and the second numbers of some pairs, in a way that moves none out of its four lanes."""
+    quads = [_joined(builder, pairs[at : at + 2]) for at in range(0, WIDTH, 2)]
+    first, second = _joined(builder, quads[::2]), _joined(builder, quads[1::2])
+    lanes = [quad + at for quad in range(0, WIDTH, 4) for at in (0, 2, WIDTH, WIDTH + 2)]
+    return [_picked(builder, first, second, [lane + side for lane in lanes]) for side in (0, 1)]
+
+
 @primitive
 def gather_corners(typing: Any, array: Any, start: Any, stride: Any, indices: Any) -> Any:
     """Return ``array[start + indices]``, the numbers that follow them, and the same a `stride` further."""
@@ -72,14 +87,7 @@ def gather_corners(typing: Any, array: Any, start: Any, stride: Any, indices: An
             ]
 
         def scattered(each: list[Any]) -> list[Any]:
-            corners = []
-            for row in rows:
-                parts = [read(row, index, 2) for index in each]
-                while len(parts) > 1:
-                    joined = range(2 * parts[0].type.count)
-                    parts = [_picked(builder, a, b, joined) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-                corners += [_picked(builder, parts[0], parts[0], range(side, 2 * WIDTH, 2)) for side in (0, 1)]
-            return corners
+            return [corner for row in rows for corner in _parted(builder, [read(row, index, 2) for index in each])]
 
         return context.make_tuple(builder, signature.return_type, _by_pitch(builder, values[3], run, scattered))
 
