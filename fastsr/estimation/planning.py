@@ -30,7 +30,7 @@ _SOFT = 0.5  # the sigma from which one round, weighed against an interpolation,
 _BRIEF, _MODERATE, _PATIENT, _MOST_STEPS = 3, 6, 10, 100
 # The `ftol` and `faint_steps` of a plan. On simulated bursts the PSNR is then within about 0.05 dB of the optimum's.
 # A large image finds its steps on its busiest patches; half as many cost it 0.05 to 0.2 dB more.
-_TOLERANCES, _LOOSER_TOLERANCES = (3e-3, _MOST_STEPS), (1e-2, 12)
+_TOLERANCES, _LOOSER_TOLERANCES = (3e-3, _MOST_STEPS), (1e-2, 9)
 
 
 def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
