@@ -1,13 +1,13 @@
 """The first stage: checking all that the user gave, and then masking what is no part of the scene."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from fastsr.core.arrays import expect_temporaries
-from fastsr.core.grid import Grid, Scale
+from fastsr.core.grid import Scale
 from fastsr.estimation.enlargement import find_enlargement
 from fastsr.model.burst import Burst
 from fastsr.priors import Markov
@@ -28,9 +28,14 @@ def prepare(frames: Any, scale: Scale, keywords: Mapping[str, Any]) -> tuple[Bur
     burst = burst.calibrated(keywords["dark"], keywords["flat"], checked_saturation(keywords["saturation"]))
     burst = burst.described(keywords["pointing"], keywords["exposure_times"])
     delivery = Delivery.of(keywords)
-    burst = burst.reduced(_enlargement(burst, scale, keywords, delivery.executor.call))
+    burst = burst.reduced(_given_enlargement(burst, keywords))
     request = Request.of(burst, scale, keywords, memory)
     _check_device(burst, request, posterior=bool(keywords["uncertainty"] or keywords["samples"]))
+    if _may_be_enlarged(keywords):
+        found = delivery.executor.call(find_enlargement, burst)
+        if 1 < found <= MOST_SCALE / request.grid.output.scale.max():
+            burst = burst.reduced(found)
+            request = Request.of(burst, scale, keywords, memory)
     if request.extent == "reference" and (burst.shapes == burst.shape).all():  # else the shape is still open
         delivery = delivery.with_room(burst, request.grid.output, keywords)
     expect_temporaries(delivery.memory / 10)
@@ -40,19 +45,26 @@ def prepare(frames: Any, scale: Scale, keywords: Mapping[str, Any]) -> tuple[Bur
     return burst if isinstance(request.pattern, bool) else burst.less(request.pattern), request, delivery
 
 
-def _enlargement(burst: Burst, scale: Scale, keywords: Mapping[str, Any], call: Callable[..., Any]) -> float:
-    """Return the one that is given, or else that which is found, if nothing else speaks of the frames' own pixels."""
-    tied = [name for name in _OF_STORED_PIXELS if keywords[name] is not None]
-    tied += ['extent="union"'] * (keywords["extent"] == "union")
+def _of_stored_pixels(keywords: Mapping[str, Any]) -> list[str]:
+    """Return the keywords that were given and speak of the frames' pixels as they are stored."""
+    names = [name for name in _OF_STORED_PIXELS if keywords[name] is not None]
+    return names + ['extent="union"'] * (keywords["extent"] == "union")
+
+
+def _may_be_enlarged(keywords: Mapping[str, Any]) -> bool:
+    """Return whether to look for an enlargement: only if no keyword speaks of the frames' own pixels."""
+    described = any(not isinstance(keywords[name], bool | str | None) for name in _OF_THE_SENSOR)
+    return keywords["enlargement"] is None and not described and not _of_stored_pixels(keywords)
+
+
+def _given_enlargement(burst: Burst, keywords: Mapping[str, Any]) -> float:
     if (given := keywords["enlargement"]) is None:
-        described = any(not isinstance(keywords[name], bool | str | None) for name in _OF_THE_SENSOR)
-        found = 1.0 if tied or described else float(call(find_enlargement, burst))
-        return found if found * Grid.of(burst.shape, scale).scale.max() <= MOST_SCALE else 1.0
+        return 1.0
     if not (isinstance(given, Real) and 1 <= float(given) <= max(min(burst.shape) / _SMALLEST_SENSOR, 1)):
         raise ValueError(
             f"enlargement must be a number from 1 that leaves {_SMALLEST_SENSOR} pixels a side, not {given!r}"
         )
-    if tied and given != 1:
+    if (tied := _of_stored_pixels(keywords)) and given != 1:
         raise ValueError(f"enlargement does not go with {tied[0]}")
     return float(given)
 

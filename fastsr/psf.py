@@ -293,6 +293,13 @@ def unsmeared(psf: PSF) -> PSF:
     return psf.psf if isinstance(psf, Smeared) else psf
 
 
+def in_output_pixels(psf: PSF) -> bool:
+    """Return whether a PSF holds a kernel that is tied to the grid of the output."""
+    if isinstance(psf, Defocused | Sharpened | Smeared):
+        return in_output_pixels(psf.psf)
+    return isinstance(psf, Kernel) and psf.oversampling is None
+
+
 def rebased(psfs: tuple[PSF, ...], change: Callable[[PSF], PSF]) -> tuple[PSF, ...]:
     """Return the PSFs with a change to the camera's part of each."""
     changed = {psf: replace(psf, psf=change(psf.psf)) if isinstance(psf, Smeared) else change(psf) for psf in set(psfs)}

@@ -17,7 +17,7 @@ from fastsr.model.motion import Motion
 from fastsr.model.motion.models import GENERATORS, Blocks
 from fastsr.model.noise import Noise
 from fastsr.model.sharpening import Sharpening
-from fastsr.psf import PSF, Kernel, per_frame, split_sharpening, unsmeared
+from fastsr.psf import PSF, in_output_pixels, per_frame, split_sharpening
 
 MODELS = ("auto", *GENERATORS, "dense")
 EXTENTS = ("reference", "union")
@@ -217,7 +217,7 @@ def _psfs(burst: Burst, grid: Grid, psf: Any) -> tuple[tuple[PSF, ...] | None, S
 
 def _oversampling(grid: Grid, factor: Any, psfs: tuple[PSF, ...] | None, prior: priors.Prior) -> int:
     """Return the factor. A kernel in output pixels, or a prior that the user chose, is meant for the output's grid."""
-    tied = any(isinstance(psf, Kernel) and psf.oversampling is None for psf in map(unsmeared, psfs or ()))
+    tied = any(map(in_output_pixels, psfs or ()))
     if factor is None:
         return 2 if grid.scale.min() < FINE_ENOUGH and prior == priors.HuberBlend() and not tied else 1
     if not (isinstance(factor, Integral) and int(factor) in (1, 2)):

@@ -98,6 +98,13 @@ def test_a_fixed_pattern_is_taken_off(plain):
     assert fastsr.super_resolve(burst.frames + pattern, 2, pattern=False).settings["pattern"] is False
 
 
+def test_a_pattern_that_makes_the_frames_noisier_is_not_taken_off(plain, monkeypatch):
+    frames = plain[0].frames + np.random.default_rng(0).normal(0, 8, plain[0].frames.shape[1:])
+    find = fastsr.estimation.pattern.find_pattern
+    monkeypatch.setattr(fastsr.estimation.pattern, "find_pattern", lambda *arguments: -find(*arguments))
+    assert rms(fastsr.super_resolve(frames, 2).image - fastsr.super_resolve(frames, 2, pattern=False).image) == 0
+
+
 def test_brackets_merge_into_their_full_range():
     light, gains = 3000 * (SCENE / 160) ** 4, np.array([1, 0.25, 4] * 3)
     burst = shoot(count=9, scene=light, noise=0)
@@ -166,6 +173,7 @@ def test_no_camera_ends_plainly_below_interpolation(camera):
         {"enlargement": 2, "roi": (0, 0, 20, 20)},
         {"enlargement": 2, "extent": "union"},
         {"oversampling": 2, "psf": np.ones((3, 3))},
+        {"oversampling": 2, "psf": fastsr.psf.Defocused(fastsr.psf.Kernel(np.ones((3, 3))), 1)},
     ],
 )
 def test_bad_keywords_are_refused(burst, keywords):
@@ -233,6 +241,8 @@ def test_frames_of_more_than_eight_bits_count_as_linear():
 def test_a_gamma_follows_the_units_and_the_offset_of_colour_frames_with_a_flow():
     scene = fastsr.scenes.dead_leaves((112, 112), colour=True)
     frames = shoot(2, 6, scene, noise=0.05, gamma=2.2, wobble=0.4).frames
-    usual = fastsr.super_resolve(frames, 2, motion="dense", psf=0.35, gamma=2.2)
-    other = fastsr.super_resolve(3 * frames + 500, 2, motion="dense", psf=0.35, gamma=fastsr.Gamma(2.2, 500))
-    assert rms((other.image - 500) / 3 - usual.image) < 0.05
+    # Rounding could make one run stop a step before the other.
+    given = {"motion": "dense", "psf": 0.35, "solver": fastsr.solvers.ConjugateGradient(maxiter=30)}
+    usual = fastsr.super_resolve(frames, 2, gamma=2.2, **given)
+    other = fastsr.super_resolve(3 * frames + 500, 2, gamma=fastsr.Gamma(2.2, 500), **given)
+    assert rms((other.image - 500) / 3 - usual.image) < 0.01

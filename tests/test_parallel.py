@@ -43,6 +43,19 @@ def test_an_error_reaches_the_caller_and_the_pool_goes_on():
     assert sorted(visited) == list(range(6))
 
 
+@pytest.mark.parametrize("workers", [2, 4])
+def test_two_actions_run_at_the_same_time_and_share_the_threads(workers):
+    meeting = threading.Barrier(2, timeout=20)
+
+    def action(name):
+        meeting.wait()
+        return name, parallel.worker_count()
+
+    with parallel.using(workers):
+        found = parallel.both(lambda: action("first"), lambda: action("second"))
+    assert found == (("first", workers // 2), ("second", workers // 2))
+
+
 def test_nested_loops_finish():
     visited = []
 

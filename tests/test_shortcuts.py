@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from dense import gain, rms
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.ndimage import map_coordinates
 
 import fastsr
 from fastsr import priors
@@ -12,7 +13,7 @@ from fastsr.core.grid import resizing
 from fastsr.estimation import planning
 from fastsr.kernels import cliques
 from fastsr.model.burst import Burst
-from fastsr.model.sampler import Sampler
+from fastsr.model.sampler import Sampler, enlarged
 from fastsr.solve.cells import quantile
 
 SCENE = fastsr.scenes.dead_leaves((144, 176))
@@ -52,6 +53,13 @@ def test_views_are_the_normalised_frames(channels, dtype, monkeypatch):
     assert_allclose(burst.in_grey().views(*window).values[0, 0], expected.mean(axis=0), atol=1e-5)
 
 
+def test_enlarging_an_axis_at_a_time_is_bilinear():
+    planes, shape, step, origin = noise(2, 50, 70), (330, 410), (0.15, 0.2), (-0.7, 1.3)
+    places = np.moveaxis(np.moveaxis(np.indices(shape), 0, 2) * step + origin, 2, 0)
+    expected = [map_coordinates(plane, places, order=1, mode="nearest") for plane in planes]
+    assert_allclose(enlarged(planes, shape, step, origin), expected, atol=1e-9)
+
+
 def test_the_slopes_at_samples_are_those_of_the_interpolation():
     image, step = noise(2, 20, 70), 1e-6
 
@@ -77,6 +85,15 @@ def test_soft_frames_that_are_weighed_once_do_as_well_as_twice(gamma, monkeypatc
     assert not np.array_equal(once, twice)
     assert gain(once, burst) > gain(twice, burst) - 0.2
     assert rms(tiled - once) < 0.5
+
+
+def test_soft_colour_frames_with_a_gamma_lose_little_by_a_first_round_without_chroma(monkeypatch):
+    scene = fastsr.scenes.dead_leaves((144, 176), colour=True)
+    burst = fastsr.simulate(scene, 2, 10, margin=8, psf=0.65, flaws=fastsr.Flaws(gamma=2.2))
+    once = fastsr.super_resolve(burst.frames, 2, psf=0.65, gamma=2.2)
+    monkeypatch.setattr(planning, "_SOFT", np.inf)
+    assert gain(once.image, burst) > gain(fastsr.super_resolve(burst.frames, 2, psf=0.65, gamma=2.2).image, burst) - 0.2
+    assert (np.diff(once.costs) < 0).all()
 
 
 def test_a_large_image_takes_fewer_steps_and_loses_little(monkeypatch):

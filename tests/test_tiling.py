@@ -261,6 +261,11 @@ def test_it_refuses_to_resume_with_other_settings(wide, unfinished, options):
         to_file(unfinished, wide, **options)
 
 
+def test_it_refuses_to_resume_with_other_inpainting(wide, unfinished):
+    with pytest.raises(ValueError, match="inpainting"):
+        to_file(unfinished, wide, inpaint=False)
+
+
 def test_it_refuses_to_resume_with_another_middle_of_a_large_kernel(burst, tmp_path):
     kernel = np.pad(np.ones((3, 3)), 15)
     known = {"motion": burst.matrices, "noise": 2, "lighting": False, "prior": fastsr.priors.Huber(0.05, 3)}

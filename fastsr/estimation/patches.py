@@ -6,7 +6,6 @@ from fastsr.core.arrays import Array, Shape
 from fastsr.core.grid import Box, Grid
 from fastsr.model.burst import Burst, Views
 from fastsr.registration.pyramid import thumbnail_step
-from fastsr.registration.reference import spread
 from fastsr.solve.region import Patches, Region
 
 _PLANES = 18  # arrays of the patches' size that are alive at once
@@ -75,13 +74,9 @@ def probe_patches(grid: Grid, thumbnail: Views, survey: Patches) -> Patches:
     side = np.clip(96 / grid.scale.mean(), 24, 48)
     if survey.shape == grid.image_shape:
         return _patches(grid, thumbnail, side, 2, 5 * side**2)
+    chosen = np.unique(np.linspace(0, len(survey.corners) - 1, 4).round().astype(int))
     rows, columns = box = np.minimum(side * grid.scale, survey.shape).astype(int)
-    return Patches(fewer_patches(survey).corners + (survey.shape - box) // 2, (int(rows), int(columns)))
-
-
-def fewer_patches(patches: Patches) -> Patches:
-    """Return up to four of some patches."""
-    return patches._replace(corners=spread(patches.corners, 4))
+    return Patches(survey.corners[chosen] + (survey.shape - box) // 2, (int(rows), int(columns)))
 
 
 def cut_out(image: Array, region: Region, inner: Patches, margin: int) -> Array:

@@ -50,8 +50,11 @@ def align_and_measure(burst: Burst, request: Request, call: Callable[..., Any]) 
 
     settled, measurement = measured(burst)
     if request.pattern is True and measurement.patterned and _fits_in_memory(burst, request):
-        burst = burst.less(call(find_pattern, burst, measurement, settled))
-        settled, measurement = measured(burst)
+        cleaner = burst.less(call(find_pattern, burst, measurement, settled))
+        again, remeasured = measured(cleaner)
+        # Errors that the model does not know can pass for a pattern, and then taking it off makes the frames noisier.
+        if remeasured.camera.sigma < measurement.camera.sigma:
+            return cleaner, again, remeasured
     return burst, settled, measurement
 
 

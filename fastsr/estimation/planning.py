@@ -7,7 +7,6 @@ import numpy as np
 
 from fastsr.core.arrays import Array
 from fastsr.estimation.measurement import Measurement
-from fastsr.estimation.patches import fewer_patches
 from fastsr.estimation.scene import Statistics
 from fastsr.estimation.settings import Settings, choose_settings
 from fastsr.losses import L1, Robust, Squared
@@ -30,7 +29,7 @@ _SOFT = 0.5  # the sigma from which one round, weighed against an interpolation,
 _BRIEF, _MODERATE, _PATIENT, _MOST_STEPS = 3, 6, 10, 100
 # The `ftol` and `faint_steps` of a plan. On simulated bursts the PSNR is then within about 0.05 dB of the optimum's.
 # A large image finds its steps on its busiest patches; half as many cost it 0.05 to 0.2 dB more.
-_TOLERANCES, _LOOSER_TOLERANCES = (3e-3, _MOST_STEPS), (1e-2, 9)
+_TOLERANCES, _LOOSER_TOLERANCES = (3e-3, _MOST_STEPS), (1e-2, 12)
 
 
 def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
@@ -68,7 +67,7 @@ def planned(burst: Burst, settings: Settings, statistics: Statistics, patches: P
         flow_rounds=_flow_rounds(camera, request.grid.scale) if estimated and not joint else 0,
         joint=joint,
         blocks=request.blocks,
-        rehearsal=(fewer_patches(patches) if large else patches) if automatic else None,
+        rehearsal=patches if automatic else None,
         motion_error=camera.noise.misalignment if request.marginalize is True else float(request.marginalize),
         # These priors aim at the best picture, and the others at the minimum of their formula.
         remove_rings=statistics.dark_ground and isinstance(settings.prior, HuberBlend | Learned),

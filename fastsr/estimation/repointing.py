@@ -32,6 +32,6 @@ def repointed(seen: Comparisons, correction: Correction, leverage: float) -> Cam
         return camera
     stepped = anchored(stepped, anchors, model, shape)
     # The reference's own error adds as much again.
-    moved = proven(stepped, model, equations.products, 2 * boost * equations.variances, shape, floor)
+    moved = proven(stepped, model, equations, 2 * boost * equations.variances, floor)
     corrections[used] = np.where(moved[:, None, None], stepped, np.eye(3))
     return replace(camera, motion=followed_by(placed, corrections, model if moved.any() else "translation"))

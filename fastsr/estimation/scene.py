@@ -10,6 +10,7 @@ from fastsr.estimation.noise import noise_floor, smooth_area_noise
 from fastsr.model.burst import Burst, Views
 from fastsr.model.camera import Camera
 from fastsr.model.coverage import STILL, phase_spread, phases
+from fastsr.model.levels import is_clipped
 from fastsr.model.motion import Motion
 from fastsr.priors.base import Scene
 from fastsr.psf import unsmeared
@@ -19,7 +20,6 @@ from fastsr.solve.interpolation import first_image
 from fastsr.solve.region import STEP, Region
 
 _INSPECTED = 3  # frames
-_CLIPPED = 1e-3  # the share of the samples that must have the greatest value
 _ROUNDING = 1e-4  # of normalised values
 
 
@@ -89,8 +89,10 @@ def ceiling(region: Region, camera: Camera, saturation: float | None) -> float:
         values, total = batch.views.values, total + batch.views.values.size
         if (highest := float(values.max())) >= top:
             top, count = highest, (count if highest == top else 0) + int(np.count_nonzero(values == highest))
-    found = top if _CLIPPED * total + 3 <= count < total / 2 else np.inf
-    if saturation is None and (stored := np.dtype(burst.stack.frames.dtype)).kind in "ui":
+    found = top if is_clipped(count, total) else np.inf
+    if burst.stack.calibration is not None:
+        saturation = burst.stack.calibration.saturation
+    elif saturation is None and (stored := np.dtype(burst.stack.frames.dtype)).kind in "ui":
         saturation = np.iinfo(stored).max
     if saturation is not None and not np.ptp(burst.levels.units):
         found = min(found, (saturation - burst.levels.centre) / burst.levels.unit)

@@ -14,7 +14,7 @@ from fastsr.kernels import unpacking
 from fastsr.model.blur import Blur
 from fastsr.model.calibration import Calibration
 from fastsr.model.defects import Defects, find_fills
-from fastsr.model.levels import Levels, telling_sample
+from fastsr.model.levels import Levels, saturation_of, telling_sample
 from fastsr.model.lighting import Lighting
 from fastsr.model.pointing import Pointing
 from fastsr.model.sampler import enlarged
@@ -95,6 +95,8 @@ class Burst:
         """Return the burst less a dark frame and over a flat field. Each may be a stack, or None."""
         if dark is None and flat is None:
             return self
+        # Once frames are corrected, each pixel clips at a value of its own.
+        saturation = saturation_of(self.stack) if saturation is None else saturation
         calibration = Calibration.of(dark, flat, self.stack.shape[1:], self.pitch)
         stack = self.stack.calibrated(calibration._replace(saturation=saturation))
         return replace(self, stack=stack, levels=Levels.of(telling_sample(stack)))

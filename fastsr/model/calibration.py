@@ -20,8 +20,8 @@ class Calibration(NamedTuple):
     dark: Array | None
     flat: Array | None
     """Its mean is 1 in each colour, so that it keeps the frames' units."""
-    saturation: float | None = None
-    """The stored value from which samples are clipped; by default the greatest of an integer type."""
+    saturation: float = np.inf
+    """The stored value from which samples are clipped."""
 
     @classmethod
     def of(cls, dark: Any, flat: Any, shape: tuple[int, ...], pitch: int) -> "Calibration":
@@ -34,13 +34,11 @@ class Calibration(NamedTuple):
     def applied(self, values: Array, rows: slice, columns: slice) -> Array:
         """Return a (row, col, channel) window as an ideal sensor would have given it."""
         module, saturation = module_of(values), self.saturation
-        if saturation is None and values.dtype.kind in "ui":
-            saturation = np.iinfo(values.dtype).max
         with np.errstate(over="ignore", invalid="ignore"):  # masked pixels may hold anything
             light = values if self.dark is None else values - to_module(self.dark[rows, columns], module)
             light = light if self.flat is None else light / to_module(self.flat[rows, columns], module)
             # No correction makes a clipped sample known, so it stays high enough to be recognised.
-            if saturation is not None and (clipped := values >= saturation).any():
+            if saturation < np.inf and (clipped := values >= saturation).any():
                 least = light[clipped]
                 light[clipped] = np.where(least > _HOT * saturation, np.maximum(least, saturation), np.nan)
         return light

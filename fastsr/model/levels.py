@@ -8,6 +8,8 @@ from fastsr.core.arrays import Array
 from fastsr.model.stack import Sample, Stack
 
 _SAMPLE = 8000  # pixels on which the levels are measured
+_WITNESSES = 8  # frames in which clipping is looked for
+_CLIPPED = 1e-3  # the share of the samples that must have the greatest value
 _ALIKE = 0.5  # the difference of neighbours over their sum, about the mean. It is 1 for white noise
 _NOISY = 0.4  # the mean step between neighbours, normalised: 1.1 in white noise, and up to 0.3 in photographs
 _STEEPEST = 8.0  # a pixel over its neighbour, in a star under a PSF of half a pixel
@@ -30,6 +32,21 @@ def telling_sample(stack: Stack) -> Sample:
         raise ValueError("every pixel of every frame is masked, NaN or infinite")
     varying = sorted((each for each in samples if each[0] > 0), key=lambda each: each[0]) or samples
     return varying[len(varying) // 2][1]
+
+
+def is_clipped(count: int, total: int) -> bool:
+    """Return whether so many of some samples have the greatest value that a sensor must have clipped them."""
+    return _CLIPPED * total + 3 <= count < total / 2
+
+
+def saturation_of(stack: Stack) -> float:
+    """Return the stored value at which a few frames pile up, or else the greatest that their type holds."""
+    frames = np.unique(np.linspace(0, stack.shape[0] - 1, _WITNESSES).astype(int)).tolist()
+    samples = [found.values for frame in frames if (found := stack.sample(frame, _SAMPLE)) is not None]
+    values, stored = np.concatenate(samples, axis=None), np.dtype(stack.frames.dtype)
+    if is_clipped(int(np.sum(values == values.max())), values.size):
+        return float(values.max())
+    return float(np.iinfo(stored).max) if stored.kind in "ui" else np.inf
 
 
 class Levels(NamedTuple):

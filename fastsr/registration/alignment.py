@@ -131,7 +131,7 @@ def _first_pyramid(burst: Burst, frames: Array, named: int | None, request: Requ
 
 
 def _registered(frames: Array, motion: Motion) -> Array:
-    return frames[~np.isin(frames, list(motion.failures))]
+    return frames[~motion.failed(frames)]
 
 
 def _matrix_model(request: Request) -> str:
@@ -154,7 +154,7 @@ def _against_one_frame(pyramid: Pyramid, frames: Array, request: Request) -> Reg
         return Registered(*track(burst, frames, pyramid.reference, box, _matrix_model(request), method), unjudged)
     if request.guess is None:
         return register_linked(pyramid, frames, _matrix_model(request), method)
-    new, matrices = frames[np.isin(frames, list(request.guess.failures))], request.guess.matrices.copy()
+    new, matrices = frames[request.guess.failed(frames)], request.guess.matrices.copy()
     found = register_parametric(pyramid, new, request.guess.model, method).motion
     matrices[new] = found.matrices[new]
     motion = replace(found, matrices=matrices)

@@ -9,7 +9,7 @@ from fastsr.core.arrays import Array, Shape
 from fastsr.core.grid import corners, transform
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import plausible
-from fastsr.registration.corrections import PROOF, followed_by, proven, steepness
+from fastsr.registration.corrections import PROOF, followed_by, proven
 from fastsr.registration.correlation import agreement, significance
 from fastsr.registration.direct import Registered
 from fastsr.registration.gauss_newton import Equations, gather
@@ -73,9 +73,9 @@ def _check(pyramid: Pyramid, frames: Array, stated: Motion, found: Registered, m
     real = _real_slopes(levels[0], followed_by(stated, equations.matrices)) / lighting[:, 0]
     variances = _ALIKE * equations.variances / np.clip(real, 1e-3, 1) ** 2
     floor = max(_BIAS * pyramid.factor, ONE_SOURCE)  # a reconstruction measures what is smaller
-    moved = wrong | proven(equations.matrices, fitted, equations.products, variances, shape, floor)
+    moved = wrong | proven(equations.matrices, fitted, equations, variances, floor)
     corrections = np.where(moved[:, None, None], equations.matrices, np.eye(3))
-    errors = np.sqrt(variances / (steepness(equations.products, shape) + 1e-30))
+    errors = np.sqrt(variances / (equations.steepness + 1e-30))
     shown = agreement(judging(levels), corrections @ stated.matrices) > FOREIGN
     models = np.where(moved, fitted, "translation")
     return Checked(corrections, models, errors, *_lighting(pyramid, frames, equations, lighting, shown), shown)
@@ -111,7 +111,7 @@ def _fit(
         stepped, change, _ = equations.solve(fitted)
         corrections = np.where((voting & plausible(stepped, shape))[:, None, None], stepped, corrections)
         camera[:, :2] = relit(camera[:, :2], change)
-        camera[:, 2] = 4 * np.sqrt(equations.variances) + 1e-4
+        camera[:, 2] = equations.limits
     return replace(equations, matrices=corrections), fitted, camera[:, :2]
 
 

@@ -4,29 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastsr.core.arrays import Array, Shape
+from fastsr.core.arrays import Array
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import GENERATORS, centring, richest
+from fastsr.registration.gauss_newton import Equations
 
 PROOF = 12.0
 """The variances that each parameter of a correction must explain. Noise alone explains about one."""
 
 
-def proven(corrections: Array, model: str, products: Array, variances: Array, shape: Shape, floor: float) -> Array:
-    """Return which (K, 3, 3) corrections move a frame's detail further than its noise, and `floor` pixels, can.
-
-    `products` are the normal equations of `fastsr.registration.gauss_newton`.
-    """
-    centred = centring(shape)
+def proven(corrections: Array, model: str, equations: Equations, variances: Array, floor: float) -> Array:
+    """Return which (K, 3, 3) corrections move a frame's detail further than its noise, and `floor` pixels, can."""
+    centred = centring(equations.frame_shape)
     changes = centred @ corrections @ np.linalg.inv(centred)
     changes = (changes / changes[:, 2:, 2:] - np.eye(3)).reshape(-1, 9)[:, :8]
-    explained = np.einsum("ki,kij,kj->k", changes, products[:, :8, :8], changes)
-    return np.asarray(explained > PROOF * len(GENERATORS[model]) * variances + steepness(products, shape) * floor**2)
-
-
-def steepness(products: Array, shape: Shape) -> Array:
-    """Return the sum of each frame's squared slopes along one axis, to a frame pixel."""
-    return np.asarray((products[:, 2, 2] + products[:, 5, 5]) * centring(shape)[0, 0] ** 2 / 2)
+    explained = np.einsum("ki,kij,kj->k", changes, equations.products[:, :8, :8], changes)
+    return np.asarray(explained > PROOF * len(GENERATORS[model]) * variances + equations.steepness * floor**2)
 
 
 def followed_by(motion: Motion, corrections: Array, model: str = "translation") -> Motion:

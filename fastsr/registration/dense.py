@@ -9,7 +9,7 @@ import numpy as np
 
 from fastsr.core.arrays import Array
 from fastsr.model.burst import Burst
-from fastsr.model.motion.motion import Motion, node_shape
+from fastsr.model.motion.motion import Motion, node_points, node_shape
 from fastsr.registration.flow_pairs import FINE, SMOOTH, Pair, Picture
 from fastsr.registration.flow_regions import simplified
 from fastsr.registration.flow_step import respaced
@@ -125,6 +125,6 @@ def _carried(pair: Pair, matrix: Motion, neighbour: Pair, known: Motion) -> Moti
     between = Pair(pair.source.halved, neighbour.source.halved, (gain, pair.lighting[1] - gain * neighbour.lighting[1]))
     hop = between.followed(Motion(np.linalg.inv(known.matrices) @ matrix.matrices))
     shape = node_shape(pair.source.frame_shape, known.spacing)
-    points = np.indices(shape, float).reshape(2, -1).T * known.spacing
+    points = node_points(shape, known.spacing)
     flow = known.apply(hop.apply(points)) - matrix.apply(points)
     return replace(known, matrices=matrix.matrices, nodes=flow[0].T.reshape(1, 2, *shape).astype(np.float32, order="C"))

@@ -46,7 +46,7 @@ def descend(levels: list[Level], matrices: Array, model: str, shape: Shape) -> t
             distance = np.abs(transform(stepped, points) - transform(matrices[moving], points)).max(axis=(1, 2))
             matrices[moving[sound]] = stepped[sound]
             camera[moving, :2] = relit(camera[moving, :2], lighting)
-            camera[moving, 2] = 4 * np.sqrt(equations.variances) + 1e-4
+            camera[moving, 2] = equations.limits
             if not len(moving := moving[sound & (distance > enough * level.step)]):
                 break
     return matrices, camera[:, :2], products, gathered_at

@@ -10,6 +10,7 @@ from fastsr.model.burst import Burst
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import nearest_in_frame, plausible
 from fastsr.registration import starts
+from fastsr.registration.corrections import PROOF
 from fastsr.registration.correlation import agreement, best_shifts
 from fastsr.registration.descent import descend, up_to
 from fastsr.registration.gauss_newton import Equations
@@ -156,7 +157,7 @@ def _simplest_model(fit: Fit, scores: Array, burst: Burst) -> str:
     voting = spread(np.flatnonzero(scores >= np.median(scores) - _VOTING), _VOTERS)
     # Blurring and aliasing make neighbouring residuals alike, so a parameter must earn more than usual.
     equations = Equations(fit.products[voting], fit.gathered_at[voting], burst.shape)
-    return equations.simplest_model(12, _ALIASING * burst.thinned)
+    return equations.simplest_model(PROOF, _ALIASING * burst.thinned)
 
 
 def _simplified(pyramid: Pyramid, frames: Array, fit: Fit, model: str) -> Array:

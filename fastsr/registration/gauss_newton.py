@@ -15,6 +15,7 @@ from fastsr.model.sampler import Sampler
 
 # What is assumed of a step before the data are seen, so that it stays small where they say nothing.
 _LIKELY_MOVE, _LIKELY_GAIN = 3.0, 0.1
+_TOLERATED = 4.0  # standard deviations
 _BIAS = 0.01  # frame pixels by which aliasing and clipping displace detail, however little noise there is
 _LOOSE = 3.0  # the `looseness` that photographs reach, with their empty skies
 
@@ -57,6 +58,16 @@ class Equations:
     def variances(self) -> Array:
         """The weighted mean of each frame's squared residuals."""
         return np.asarray(self.products[:, 10, 10] / np.maximum(self.counts, 1e-6) + 1e-12)
+
+    @property
+    def limits(self) -> Array:
+        """The residual of each frame at which a sample of the next step loses three quarters of its weight."""
+        return np.asarray(_TOLERATED * np.sqrt(self.variances) + 1e-4)
+
+    @property
+    def steepness(self) -> Array:
+        """The sum of each frame's squared slopes along one axis, to a frame pixel."""
+        return np.asarray((self.products[:, 2, 2] + self.products[:, 5, 5]) * centring(self.frame_shape)[0, 0] ** 2 / 2)
 
     def solve(self, model: str | None, boost: float = 1.0) -> tuple[Array, Array, Array]:
         """Return the best matrices of a model, the (K, 2) change of gain and offset, and the squared error left.
@@ -116,8 +127,7 @@ class Equations:
         errors = np.array([self.solve(model)[2] for model in GENERATORS])
         # A frame that fits no model has no vote, but one that plainly needs a model outvotes the rest.
         fitting = self.variances <= 9 * np.median(self.variances)
-        steepness = (self.products[:, 2, 2] + self.products[:, 5, 5]) * centring(self.frame_shape)[0, 0] ** 2 / 2
-        precision = np.median(steepness / self.variances)
+        precision = np.median(self.steepness / self.variances)
         loose = np.maximum.accumulate(np.maximum(self.looseness() / _LOOSE - 1, 0))
         prices = penalty * (1 + loose) + precision * (aliasing**2 + _BIAS**2 * loose)
         costs = np.cumsum(prices * np.diff([len(each) for each in GENERATORS.values()], prepend=0))

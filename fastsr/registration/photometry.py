@@ -19,7 +19,7 @@ def fit_lighting(level: Level, motion: Motion, frame_shape: Shape) -> tuple[Arra
     for _ in range(4):
         equations = Equations(gather(level.scene, sampler, views, camera, frame_shape), motion.matrices, frame_shape)
         camera[:, :2] = relit(camera[:, :2], equations.solve(None)[1])
-        camera[:, 2] = 4 * np.sqrt(equations.variances) + 1e-4
+        camera[:, 2] = equations.limits
     return camera[:, :2], equations.products
 
 

@@ -68,7 +68,7 @@ def descend(
 
     for plane, part in reversed(list(enumerate(parts))):
         strength, start = float(strengths[plane] / strengths.max()), estimate.variable[part]
-        most = math.ceil(min(count * math.sqrt(strength), plan.faint_steps * strength)) if plane else count
+        most = min(math.ceil(count * math.sqrt(strength)), round(plan.faint_steps * strength)) if plane else count
         if not most:
             variable[part] = start
             taken.insert(0, [])

@@ -14,7 +14,7 @@ from fastsr.losses import Robust
 from fastsr.model.burst import Burst
 from fastsr.model.gamma import LINEAR
 from fastsr.priors import Markov
-from fastsr.psf import Kernel, unsmeared
+from fastsr.psf import in_output_pixels
 from fastsr.solve.basis import Basis
 from fastsr.solve.consensus import judged
 from fastsr.solve.estimate import Estimate
@@ -100,7 +100,7 @@ def for_settling(burst: Burst, plan: Plan) -> tuple[Burst, Plan]:
     camera, grid = plan.camera, plan.grid
     if not isinstance(plan.prior, Markov) or isinstance(plan.start, np.ndarray):  # these are made for the output
         return burst, plan
-    if is_coarse(camera.motion) and not any(isinstance(unsmeared(psf), Kernel) for psf in camera.psfs):
+    if is_coarse(camera.motion) and not any(map(in_output_pixels, camera.psfs)):
         rows, columns = np.minimum(grid.image_shape, np.multiply(grid.box.shape, _SETTLING_SCALE)).tolist()
         plan = replace(plan, grid=replace(grid, image_shape=(rows, columns), oversampling=1))
     if burst.channels == 1:

@@ -131,7 +131,8 @@ def _resumed(burst: Burst, job: Job, delivery: Delivery, tiles: list[Box]) -> di
     """Return the tiles that an earlier run finished. It kept only their image, so none count if more is asked for."""
     if delivery.image.journal is None:
         return {}
-    finished = journal.resume(delivery.image.journal, delivery.executor.call(journal.fingerprint, burst, job.plan))
+    identity = delivery.executor.call(journal.fingerprint, burst, job.plan) | {"inpainting": not job.mark_unseen}
+    finished = journal.resume(delivery.image.journal, identity)
     only_the_image = len(delivery.sinks) == 1 and not job.keep_weights
     return {tile: finished[tile] for tile in tiles if tile in finished and only_the_image}
 

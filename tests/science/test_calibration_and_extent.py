@@ -52,12 +52,15 @@ def test_what_a_dark_leaves_below_zero_is_kept(run, frames):
 
 
 @pytest.mark.parametrize("keyword", ["dark", "flat"])
-def test_calibration_does_not_hide_the_clipping_of_a_bracket(frames, scene, keyword):
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
+@pytest.mark.parametrize("rough", [False, True])
+def test_calibration_does_not_hide_the_clipping_of_a_bracket(frames, scene, keyword, dtype, rough):
     dark = np.random.default_rng(1).uniform(10, 30, frames.shape[1:])
     flat = np.broadcast_to(np.linspace(0.7, 1.3, frames.shape[2]), dark.shape)
+    flat = flat * (1 + (dark - 20) / 400) if rough else flat
     light = frames * np.array([0.5, 1.5, 1.5, 1.5, 0.5, 1.5])[:, None, None]
     raw, given = (light + dark, dark) if keyword == "dark" else (light * flat, flat)
-    image = fastsr.super_resolve(np.uint8(np.rint(raw).clip(0, 255)), 2, **{keyword: given}).image
+    image = fastsr.super_resolve(dtype(np.rint(raw).clip(0, 255)), 2, **{keyword: given}).image
     assert np.std((image - scene[40:136, 40:152] / 2)[8:-8, 8:-8]) < 2
 
 
