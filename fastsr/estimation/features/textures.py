@@ -24,17 +24,15 @@ _RANKS = {"sharpest": 1.0, "sharp": 0.9, "usual": 0.5}  # quantiles of the block
 
 def texture_features(seen: Seen) -> dict[str, float]:
     """Return the logarithm of each fine band's power over the coarse one's, in the sharpest block and in others."""
-    waves, lines = seen.blurred + seen.left, []
-    for axis, scale in enumerate(seen.scale, 1):
-        side = min(int(_SIDE * scale), waves.shape[axis])
-        frequencies, basis = _cosines(side, scale)
-        blocks = sliding_window_view(waves, side, axis=axis)[(slice(None),) * axis + (slice(None, None, side // 2),)]
-        waves = blocks @ basis.astype(waves.dtype)
-        lines.append(frequencies)
-    bands = np.searchsorted(_EDGES, np.hypot(lines[0][:, None], lines[1]).ravel()) == np.arange(1, len(_EDGES))[:, None]
-    coarse, *fine = (
-        bands / np.maximum(bands.sum(axis=1, keepdims=True), 1) @ np.square(waves).reshape(-1, bands.shape[1]).T
-    )
+    boxes = seen.blurred + seen.left
+    height, width = np.minimum((_SIDE * seen.scale).astype(int), boxes.shape[1:]).tolist()
+    (down, vertical), (right, horizontal) = map(_cosines, (height, width), seen.scale)
+    blocks = sliding_window_view(boxes, (height, width), axis=(1, 2))[:, :: height // 2, :: width // 2]
+    # A block at a time, since a larger product would start the threads of BLAS, which then spin on the other cores.
+    waves = vertical.T.astype(boxes.dtype) @ blocks @ horizontal.astype(boxes.dtype)
+    bands = np.searchsorted(_EDGES, np.hypot(down[:, None], right).ravel()) == np.arange(1, len(_EDGES))[:, None]
+    shares = (bands / np.maximum(bands.sum(axis=1, keepdims=True), 1)).astype(boxes.dtype)
+    coarse, *fine = np.vecdot(shares[:, None], np.square(waves).reshape(-1, bands.shape[1]))
     ratios = np.log(np.sort((np.array(fine) - _NOISY * seen.noise) / (coarse + seen.noise)).clip(0) + _FAINTEST)
     return {
         f"{name} texture {band}": float(each[int(rank * (len(each) - 1))])
