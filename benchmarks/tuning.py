@@ -1,4 +1,4 @@
-"""Compare the ways of choosing settings, and check error bars, marginalising and the blind PSF, on drawn scenes."""
+"""Compare the ways of choosing settings, and check error bars, marginalising, the blind PSF and the learned prior."""
 
 from typing import Any
 
@@ -76,5 +76,27 @@ def blind(quick: bool) -> Rows:
         yield sigma, *cells
 
 
+def learned(quick: bool) -> Rows:
+    """The dB by which the learned prior beats the default one, on 12 frames with a noise of 3 and the true PSF."""
+    shape, scales = ((96, 96), [2]) if quick else ((300, 420), [1, 2, 3, 4])
+    scenes = {
+        "Chart": fastsr.scenes.chart(shape),
+        "Dead leaves": fastsr.scenes.dead_leaves(shape, rng=5),
+        "The same in colour": fastsr.scenes.dead_leaves(shape, colour=True, rng=5),
+        "Stars": fastsr.scenes.stars(shape, rng=5),
+    }
+    yield "Scene", *(f"x{scale}" for scale in scales)
+    for name, scene in scenes.items():
+        gains = []
+        for scale in scales:
+            burst = fastsr.simulate(scene, scale, 12, noise=3, margin=6)
+            usual, fitted = (
+                _psnr(fastsr.super_resolve(burst.frames, scale, psf=burst.psf, prior=prior).image, burst)
+                for prior in ("huber-blend", "learned")
+            )
+            gains.append(f"{fitted - usual:.1f}")
+        yield name, *gains
+
+
 if __name__ == "__main__":
-    main(__doc__, {section.__name__: section for section in (tuning, uncertainty, marginalizing, blind)})
+    main(__doc__, {section.__name__: section for section in (tuning, uncertainty, marginalizing, blind, learned)})
