@@ -18,6 +18,9 @@ MOST_RATIO = 1e6
 MOST_PIXELS = 2**31 - 1
 """Kernels index an image with 32 bits."""
 
+MEDIAN_TO_SIGMA = 1.4826
+"""The standard deviation of Gaussian noise over its median absolute value: one over the normal quantile of 3/4."""
+
 
 def working_type(dtype: DTypeLike) -> np.dtype[Any]:
     """Return `dtype`, which must be float32 or float64."""
