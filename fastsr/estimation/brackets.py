@@ -33,9 +33,8 @@ def _quantiles(region: Region, camera: Camera, step: int) -> Array:
     quantiles = np.full((len(camera.psfs), len(_QUANTILES)), np.inf)
     for batch in region.batches(camera.frames, step):
         values, masks = batch.views
-        usable = region.sampler(batch, camera.motion).within(region.bounds[batch.patches]) & (
-            masks is None or masks > 0
-        )
+        inside = region.sampler(batch, camera.motion).within(region.bounds[batch.patches])
+        usable = inside if masks is None else inside & (masks > 0)
         for frame in np.unique(batch.frames):
             own = batch.frames == frame
             if len(samples := np.sort(np.moveaxis(values[own], 1, 3)[usable[own]], axis=None)):

@@ -7,7 +7,7 @@ which is why this is decided beforehand, on thumbnails.
 
 import numpy as np
 
-from fastsr.core.arrays import Array
+from fastsr.core.arrays import MEDIAN_TO_SIGMA, Array
 from fastsr.core.grid import affine
 from fastsr.model.burst import Burst
 from fastsr.model.camera import Camera, Moment
@@ -22,6 +22,8 @@ _SLACK = 0.2  # thumbnail pixels of displacement that aliasing and interpolation
 _DISSENT = 0.25  # the share of the jurors that differ from their median: one fewer than makes a tile see a change
 _LINGERING = 0.1  # the share of a thing on which they must not agree for it to be kept
 _SMALLEST = 4  # thumbnail pixels; the tiles see smaller things whole
+_GROWTH = 2  # thumbnail pixels by which differences are widened, so that the parts of a thing join
+_SMOOTHING = 0.6  # thumbnail pixels: the sigma of the blur under which thumbnails are taken
 
 
 def lingering_things(burst: Burst, camera: Camera) -> Moment | None:
@@ -35,7 +37,7 @@ def lingering_things(burst: Burst, camera: Camera) -> Moment | None:
     deviations = np.abs(np.array([reference, *jurors]) - consensus)
     if not (known := np.isfinite(deviations[0])).any():
         return None
-    noise = 1.4826 * np.median(deviations[0][known])
+    noise = MEDIAN_TO_SIGMA * np.median(deviations[0][known])
     slopes = np.hypot(*np.gradient(np.nan_to_num(consensus)))
     differs, *dissents = deviations > _PLAIN * np.hypot(noise, _SLACK * slopes)
     # With one juror there is no consensus to go by.
@@ -45,22 +47,20 @@ def lingering_things(burst: Burst, camera: Camera) -> Moment | None:
 
     from scipy import ndimage  # slow to import, and a still scene does without it
 
-    things, count = ndimage.label(ndimage.binary_dilation(differs, iterations=2))
+    things, count = ndimage.label(ndimage.binary_dilation(differs, iterations=_GROWTH))
     sizes, contested = (np.bincount(things[each], minlength=count + 1) for each in (differs, differs & disputed))
-    kept = contested >= np.maximum(_LINGERING * sizes, _SMALLEST)
-    return Moment(kept[things], step) if kept.any() else None
+    lingering = contested >= np.maximum(_LINGERING * sizes, _SMALLEST)
+    return Moment(lingering[things], step) if lingering.any() else None
 
 
 def _aligned(burst: Burst, camera: Camera, frames: Array, step: int) -> Array:
     """Return the thumbnails of some frames as the first would show them, with NaN where they show nothing."""
-    values, weights = burst.thumbnails(frames, step, 0.6 * step)
+    values, weights = burst.thumbnails(frames, step, _SMOOTHING * step)
     gains, offsets = camera.lighting.table[frames].astype(np.float32).T[..., None, None, None]
     values = (values - offsets) / gains
     values = values if weights is None else np.where(weights[:, None] > 0.5, values, np.nan)
     # A flow would follow the very things that are sought.
-    matrices, shape = (
-        np.linalg.inv(camera.motion.matrices[frames]) @ camera.motion.matrices[frames[0]],
-        values.shape[2:],
-    )
+    matrices = np.linalg.inv(camera.motion.matrices[frames]) @ camera.motion.matrices[frames[0]]
+    shape = values.shape[2:]
     samplers = (Sampler(Motion(matrix[None]), shape, shape, affine(1 / step), step=step) for matrix in matrices)
     return np.array([sampler.sample(each, np.nan)[0, 0] for sampler, each in zip(samplers, values, strict=True)])

@@ -26,6 +26,9 @@ _SLACKS = 0.5, 0.1, 0.02  # frame pixels of displacement that the fit tolerates 
 # The changes of C, gain, offset and shift that are assumed before any data.
 _LIKELY = np.array([1, 1, 1, 0.3, 10, 1, 1])
 _SIGNIFICANT = 3.0  # standard errors
+_STRAYING = 9  # times a frame's median squared residual, to which its tolerance grows
+_RIM = 2  # pixels at the border of a view, where the filters saw a mirror
+_WHOLLY = 0.995  # the share of a filter's weight that must lie inside the view
 _DOUBT = 2.0  # times its variance by chance, which the scatter of ten frames' lighting exceeds one time in thirty
 _WIDEST = 9.0  # frame pixels squared; the frames' detail is gone long before
 _MOST_GROUPS = 4  # each costs a fold, and a product in every step
@@ -34,6 +37,10 @@ _EXPLAINED = 0.5  # times what the fit leaves of a frame: a blur must account fo
 _FAINT = 0.3  # of the noise: a difference of blur that does less to the smoothed frames is not worth a group
 _WAVES = 1.2 * np.array([[1, 0], [0, 1], [0.5**0.5, 0.5**0.5], [0.5**0.5, -(0.5**0.5)]])  # radians a frame pixel
 _PIXEL = 1 / 12  # frame pixels squared: no blur is narrower than the pixel's
+# Output pixels squared. Bilinear sampling itself blurs by up to twice this, depending on a frame's shift.
+_SAMPLING = 0.125
+_SHARP, _MOST_CONTRAST = 0.25, 3  # the quantile of the frames' damping that contrasts are relative to; and their limit
+_REGROUPINGS = 3  # passes of k-medians after each new group
 
 
 class Exposures(NamedTuple):
@@ -79,14 +86,12 @@ def fit_exposures(estimate: Estimate, batch: Batch, seen: Array, errors: Array) 
     *bends, down, right = (sparse(each, seen) * gains for each in derivatives)
     levels, errors = sparse(smooth, seen), sparse(smooth, errors) / (shares + 1e-6)
     terms = np.stack([*bends, levels, np.ones_like(shares), down, right, errors], axis=1)
-    # At the border of a view the filters saw a mirror.
-    inside[:, :2] = inside[:, -2:] = inside[..., :2] = inside[..., -2:] = False
-    counts = (sparse(smooth, inside.astype(seen.dtype)) > 0.995) * shares
+    inside[:, :_RIM] = inside[:, -_RIM:] = inside[..., :_RIM] = inside[..., -_RIM:] = False
+    counts = (sparse(smooth, inside.astype(seen.dtype)) > _WHOLLY) * shares
     edges = down**2 + right**2 + bends[0] ** 2 + bends[2] ** 2
     # All of a star must count alike, or its wings would set the gain.
-    edges = Blur.gaussian(_POOLING, seen.dtype)(edges.reshape(len(seen), -(-seen.shape[1] // STEP), -1)).reshape(
-        edges.shape
-    )
+    by_view = edges.reshape(len(seen), -(-seen.shape[1] // STEP), -1)
+    edges = Blur.gaussian(_POOLING, seen.dtype)(by_view).reshape(edges.shape)
     sigmas = camera.noise.sigmas[frames]
     changes, chance, left = _robust_fit(terms, counts, (sigmas[:, None] ** 2).astype(seen.dtype) * _PASSED, edges)
     bending = np.abs(bends[0] + bends[2])
@@ -107,7 +112,8 @@ def _robust_fit(terms: Array, counts: Array, noise: Array, edges: Array) -> tupl
         tolerances = noise + edges * slack**2
         # Where all of a frame strays, as under a wrong gain, the tolerance follows.
         typical = np.median(np.square(left[:, ::3]) / tolerances[:, ::3], axis=1, keepdims=True)
-        weights = counts / tolerances / np.square(1 + np.square(left) / (tolerances * np.maximum(9 * typical, 1)))
+        widened = tolerances * np.maximum(_STRAYING * typical, 1)
+        weights = counts / tolerances / np.square(1 + np.square(left) / widened)
         products = ((terms * weights[:, None]) @ terms.swapaxes(1, 2)).astype(float)
         variances = np.vecdot(weights * left, left) / (counts.sum(axis=1) + 1) + 1e-12
         inverses = np.linalg.inv(products[:, :-1, :-1] + variances[:, None, None] * np.diag(_LIKELY**-2))
@@ -144,8 +150,7 @@ def smeared_by(camera: Camera, changes: Exposures, scale: Array, *, given: bool)
     base, smears = unsmeared(camera.psfs[0]), smears_of(camera) + changes.smears
     usual = np.median(smears, axis=0)
     smears[np.abs(smears - usual).max(axis=1) <= _EXPLAINED * changes.least_smears] = usual
-    # Bilinear sampling itself blurs by up to a quarter of an output pixel squared, depending on a frame's shift.
-    labels = _clusters(smears, max(_ALIKE + 0.125 / scale.prod(), float(np.median(changes.least_smears))))
+    labels = _clusters(smears, max(_ALIKE + _SAMPLING / scale.prod(), float(np.median(changes.least_smears))))
     centres = np.array([np.median(smears[labels == label], axis=0) for label in range(labels.max() + 1)])
     traces = (centres[:, 0] + centres[:, 2])[labels]
     anchor = labels[np.argsort(traces)[(len(traces) - 1) // 2 if given else 0]]
@@ -153,8 +158,8 @@ def smeared_by(camera: Camera, changes: Exposures, scale: Array, *, given: bool)
     shapes = [
         base if label == anchor else _smeared(base, each - centres[anchor], spare) for label, each in enumerate(centres)
     ]
-    psfs = dict(zip(camera.frames.tolist(), labels, strict=True))
-    return tuple(shapes[psfs[frame]] if frame in psfs else base for frame in range(len(camera.psfs)))
+    label_of = dict(zip(camera.frames.tolist(), labels, strict=True))
+    return tuple(shapes[label_of[frame]] if frame in label_of else base for frame in range(len(camera.psfs)))
 
 
 def _smeared(base: PSF, covariance: Array, spare: float) -> PSF:
@@ -168,14 +173,14 @@ def _clusters(smears: Array, tolerance: float) -> Array:
     """Label the frames so that, as far as a few groups allow, each lies within `tolerance` of its group's median."""
     down, right = _WAVES.T
     damping = smears @ np.stack([down**2, 2 * down * right, right**2]) / 2
-    contrasts = np.exp(np.quantile(damping.mean(axis=1), 0.25) - damping).clip(max=3)
+    contrasts = np.exp(np.quantile(damping.mean(axis=1), _SHARP) - damping).clip(max=_MOST_CONTRAST)
     centres, labels = np.median(contrasts, axis=0)[None], np.zeros(len(smears), int)
     while len(centres) < _MOST_GROUPS:
         distances = np.abs(contrasts - centres[labels]).max(axis=1)
         if distances.max() < tolerance * np.square(_WAVES[0]).sum() / 2:
             break
         centres, before = np.vstack([centres, contrasts[np.argmax(distances)]]), len(centres)
-        for _ in range(3):
+        for _ in range(_REGROUPINGS):
             nearest = np.square(contrasts[:, None] - centres).sum(axis=2).argmin(axis=1)
             labels = np.unique(nearest, return_inverse=True)[1]
             centres = np.array([np.median(contrasts[labels == label], axis=0) for label in range(labels.max() + 1)])

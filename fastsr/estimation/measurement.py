@@ -30,7 +30,7 @@ from fastsr.solve.region import Patches, Region, margin_for
 _FAINT_SHADING = 0.3  # of the noise
 _PATTERNED = 0.25  # the correlation of residuals at the same pixel of the sensor, from which there is a pattern
 _COLLAPSED = 0.4  # of the gain that registration found; no error of a right match comes near it
-_MANY = 50  # frames
+_MANY = 50  # frames, from which errors of the model count in full
 _TRAVEL = 0.7  # frame pixels RMS that frames must move for a pattern to be told from the scene
 
 
@@ -131,8 +131,8 @@ def _without_strays(first: Camera, refined: Camera) -> Camera | None:
     In strong noise a frame can match the reference at a wrong place. The far cleaner image then finds little of itself
     in it, and it would pass for the darkest of a bracket.
     """
-    kept = (refined.lighting.gains / first.lighting.gains)[first.frames]
-    strays = first.frames[(kept < _COLLAPSED * np.median(kept)) & (first.frames != first.reference)]
+    ratios = (refined.lighting.gains / first.lighting.gains)[first.frames]
+    strays = first.frames[(ratios < _COLLAPSED * np.median(ratios)) & (first.frames != first.reference)]
     if not len(strays):
         return None
     failures = first.motion.failures | dict.fromkeys(strays.tolist(), "it does not match the other frames")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsr.core.arrays import Array
+from fastsr.core.arrays import MEDIAN_TO_SIGMA, Array
 from fastsr.estimation.misfit import Misfit
 from fastsr.kernels.weights import SIDE
 from fastsr.model.burst import Views
@@ -13,12 +13,36 @@ from fastsr.model.noise import Noise
 
 _MISALIGNMENT = 0.03, 0.15  # frame pixels; bilinear sampling alone causes the least, and more is no longer alignment
 
-_MEDIAN_TO_SIGMA = 1.4826
-_QUIETEST = -0.35  # the least logarithm of a frame's noise over the usual one
-_BLOCK = 6
-_LEVELS = 0.15, 0.4, 0.65, 0.85, 0.96, 0.99  # the quantiles between the bins of brightness
-_LEAST_IN_A_BIN = 30
+# The floor of the noise.
+_OF_ROUNDING = 0.3  # of the step between values; rounding alone has an RMS of 1 / sqrt(12) of it
+_OF_SMOOTH_AREAS, _OF_STILL_AREAS = 0.15, 0.7  # of the noise of smooth areas: if the frames move, and if they do not
+_LEAST_NOISE = 2e-4  # normalised
+_STEP_SAMPLES = 4096  # in which the step between values is sought
+_FEWEST_STEPS = 16  # between distinct values; fewer are the tones of a drawing, and no sign of rounding
+
+_BLOCK = 6  # pixels a side
+_SMOOTHEST, _SMOOTHEST_ENERGY = 0.1, 0.55  # a quantile of the blocks, and its energy over their mean in pure noise
+
+# Each frame's noise against the usual one, as logarithms of their ratio.
+_QUIETEST = -0.35  # the least; a frame that the image follows too closely must not gain much by it
+_NOISIEST_SOUND = 0.4  # the most of a frame on which the usual noise is measured
+_ALIKE, _CHANCE = 0.1, 3  # what is ignored: the first, plus the second over the root of the number of samples
+
+_FEWEST = 20  # usable residuals, below which nothing is measured
+_FLAT, _STEEP = 0.5, 0.8  # the quantiles of steepness up to which a sample is flat, and from which it is on an edge
+
+# The growth of the noise with the level.
+_LEVELS = 0.15, 0.4, 0.65, 0.85, 0.96, 0.99  # the quantiles between the bands of brightness
+_BINS, _FEWEST_BANDS = 3, 3  # of steepness in each band; and the bands that a slope is fitted to
+_LEAST_IN_A_BIN = 30  # samples
+_MEDIAN_ERROR = 2.4  # over sqrt(n), the relative error of a variance that comes from the median of n sizes
+_BIN_ERROR = 0.05  # the relative error that a bin's variance keeps, however many samples it has
+_SIGNIFICANT = 3  # standard errors
+
 _CALM, _WILD = 2.5, 6.0  # standard deviations: of a local mean that noise explains, and of a sample that it never does
+_TAIL, _GAUSSIAN_TAIL = 0.99, 2.576  # a quantile of the sizes, and its standard deviations in Gaussian noise
+_FEWEST_FOR_TAILS = 300  # samples, of which three lie beyond that quantile
+_REPEATED = 0.5  # the correlation of a frame's noise with the next one's, beyond which that repeats it
 
 
 class ModelError(NamedTuple):
@@ -32,8 +56,8 @@ class ModelError(NamedTuple):
 
 def _quantum(values: Array) -> float:
     """Return the least step between values, which for whole numbers is that of their rounding."""
-    steps = np.diff(np.unique(values.ravel()[:: values.size // 4096 | 1]))
-    return float(steps.min()) if len(steps) > 15 else 0.0
+    steps = np.diff(np.unique(values.ravel()[:: values.size // _STEP_SAMPLES | 1]))
+    return float(steps.min()) if len(steps) >= _FEWEST_STEPS else 0.0
 
 
 def noise_floor(views: Views, smooth: float, *, still: bool) -> float:
@@ -41,7 +65,8 @@ def noise_floor(views: Views, smooth: float, *, still: bool) -> float:
 
     Frames that repeat each other hide their noise from the residuals, and rounding hides any below its step.
     """
-    return max(0.3 * _quantum(views.values), (0.7 if still else 0.15) * smooth, 2e-4)
+    share = _OF_STILL_AREAS if still else _OF_SMOOTH_AREAS
+    return max(_OF_ROUNDING * _quantum(views.values), share * smooth, _LEAST_NOISE)
 
 
 def smooth_area_noise(views: Views, pitch: int) -> float:
@@ -56,8 +81,7 @@ def smooth_area_noise(views: Views, pitch: int) -> float:
     blocks = rough[..., : rows * side, : columns * side].reshape(len(rough) * rough.shape[1], rows, side, columns, side)
     energies = np.square(blocks).mean(axis=(2, 4)).ravel()
     energies = energies[energies > 1e-12]  # neither masked nor clipped
-    # The tenth percentile of blocks of pure noise lies this far below their mean.
-    return float(np.sqrt(_quantile(energies, 0.1) / 0.55)) if len(energies) else 0.0
+    return float(np.sqrt(_quantile(energies, _SMOOTHEST) / _SMOOTHEST_ENERGY)) if len(energies) else 0.0
 
 
 def _quantile(values: Array, share: float) -> float:
@@ -72,9 +96,19 @@ def _ratios(sizes: Array, chosen: Array, floor: float) -> Array:
     counts, ordered = chosen.sum(axis=1), np.sort(np.where(chosen, sizes, np.inf), axis=1)
     medians = np.log(np.maximum(ordered[np.arange(len(ordered)), counts // 2], floor))
     typical = np.sort(medians)[(np.count_nonzero(counts) - 1) // 2]
-    ratios, chance = np.where(counts, medians - typical, 0), 0.1 + 3 / np.sqrt(counts + 1)
-    # A frame that the image follows too closely must not gain much by it.
+    ratios = np.where(counts, medians - typical, 0)
+    chance = _ALIKE + _CHANCE / np.sqrt(counts + 1)
     return np.asarray(np.maximum(ratios - np.clip(ratios, -chance, chance), _QUIETEST))
+
+
+def _frame_ratios(sizes: Array, flat: Array, edges: Array, floor: float) -> Array:
+    """Return the logarithm of each frame's noise over the usual one.
+
+    A noisy frame stands out where the image is flat. One whose blur or motion is not modelled well does at edges, and
+    as such errors do not average out they count double.
+    """
+    noisy, blurred = _ratios(sizes, flat, floor), _ratios(sizes, edges, floor)
+    return np.where(blurred > 0, np.maximum(noisy, 2 * blurred - noisy), noisy)
 
 
 def measure_noise(misfit: Misfit, inflation: float, floor: float, guess: float) -> tuple[Noise, ModelError]:
@@ -82,20 +116,17 @@ def measure_noise(misfit: Misfit, inflation: float, floor: float, guess: float) 
 
     A fit absorbs part of the noise: `inflation` times. The `guess` stands if the residuals say nothing.
     """
-    sizes, count = np.abs(misfit.residuals) * (_MEDIAN_TO_SIGMA * inflation), len(misfit.residuals)
+    sizes, count = np.abs(misfit.residuals) * (MEDIAN_TO_SIGMA * inflation), len(misfit.residuals)
     usable, levels, steepness = np.isfinite(sizes), misfit.levels, misfit.steepness
-    if usable.sum() < 20:
+    if usable.sum() < _FEWEST:
         return Noise(np.full(count, guess)), ModelError()
-    flat = usable & (steepness <= _quantile(steepness[usable], 0.5))
+    flat = usable & (steepness <= _quantile(steepness[usable], _FLAT))
     channels = _channels(sizes, flat, floor)
     if channels is not None:
         sizes, steepness = sizes / channels[:, None], steepness / channels[:, None] ** 2
-    edges = usable & (steepness >= _quantile(steepness[usable], 0.8))
-    # A noisy frame stands out where the image is flat. One whose blur or motion is not modelled well does at edges,
-    # and as such errors do not average out they count double.
-    noisy, blurred = _ratios(sizes, flat, floor), _ratios(sizes, edges, floor)
-    ratios = np.where(blurred > 0, np.maximum(noisy, 2 * blurred - noisy), noisy)
-    sound = (ratios <= max(0.4, np.median(ratios)))[:, None, None] & (ratios > _QUIETEST)[:, None, None]
+    edges = usable & (steepness >= _quantile(steepness[usable], _STEEP))
+    ratios = _frame_ratios(sizes, flat, edges, floor)
+    sound = ((ratios > _QUIETEST) & (ratios <= max(_NOISIEST_SOUND, np.median(ratios))))[:, None, None]
     # The sound frames may see only a part of the scene.
     usable, flat, edges = (each & sound if (each & sound).any() else each for each in (usable, flat, edges))
 
@@ -108,12 +139,9 @@ def measure_noise(misfit: Misfit, inflation: float, floor: float, guess: float) 
     correlation = _correlation(means[flat[:, :1] & np.isfinite(means)])
     # Things that pass by, and wild pixels, are no tail of the noise.
     calm = flat & (means < _CALM * np.sqrt(correlation))
-    return replace(
-        noise,
-        misalignment=float(np.clip(error.displacement / inflation, *_MISALIGNMENT)),
-        correlation=correlation,
-        tails=_tails(sizes[calm] / deviations[calm] / _MEDIAN_TO_SIGMA),
-    ), error
+    tails = _tails(sizes[calm] / deviations[calm] / MEDIAN_TO_SIGMA)
+    misalignment = float(np.clip(error.displacement / inflation, *_MISALIGNMENT))
+    return replace(noise, misalignment=misalignment, correlation=correlation, tails=tails), error
 
 
 def _model_error(excess: Array, steepness: Array) -> ModelError:
@@ -141,15 +169,14 @@ def _slope(sizes: Array, levels: Array, steepness: Array, sigma: float) -> float
     """
     rows, samples = [], np.stack([sizes, levels, steepness])
     for band in np.split(np.argsort(levels), (len(levels) * np.array(_LEVELS)).astype(int)):
-        if (count := len(band) // 3) >= _LEAST_IN_A_BIN:
-            bins = samples.take(band[np.argsort(steepness[band])[: 3 * count]], axis=1).reshape(3, 3, count)
+        if (count := len(band) // _BINS) >= _LEAST_IN_A_BIN:
+            bins = samples.take(band[np.argsort(steepness[band])[: _BINS * count]], axis=1).reshape(-1, _BINS, count)
             rows += [(count, *medians) for medians in np.sort(bins)[..., count // 2].T]
-    if len(rows) < 9:
+    if len(rows) < _FEWEST_BANDS * _BINS:
         return 0.0
     counts, deviations, centres, edges = np.transpose(rows)
     variances = np.maximum(deviations, sigma / 2) ** 2
-    # The variance from the median of n samples has a relative error of 2.4 / sqrt(n).
-    errors = variances * (2.4 / np.sqrt(counts) + 0.05)
+    errors = variances * (_MEDIAN_ERROR / np.sqrt(counts) + _BIN_ERROR)
     terms = np.stack([np.ones_like(centres), centres, edges], axis=1)
     for _ in range(2):
         design = terms / errors[:, None]
@@ -158,20 +185,20 @@ def _slope(sizes: Array, levels: Array, steepness: Array, sigma: float) -> float
         # The error of the model is only roughly that of a displacement, so bins that it rules say little.
         errors = errors + max(slack, 0) * edges
     # Levels that span little more than the noise say nothing of how it grows.
-    if abs(slope) < 3 * np.sqrt(covariance[1, 1]) or base <= 0 or np.ptp(centres) < 2 * sigma:
+    if abs(slope) < _SIGNIFICANT * np.sqrt(covariance[1, 1]) or base <= 0 or np.ptp(centres) < 2 * sigma:
         return 0.0
     return float(slope / base)
 
 
 def _correlation(means: Array) -> float:
     """Return the variance of local means, whose sizes are given in standard deviations of those of white noise."""
-    return max((_quantile(means, 0.5) * _MEDIAN_TO_SIGMA) ** 2, 1.0) if len(means) >= _LEAST_IN_A_BIN else 1.0
+    return max((_quantile(means, 0.5) * MEDIAN_TO_SIGMA) ** 2, 1.0) if len(means) >= _LEAST_IN_A_BIN else 1.0
 
 
 def _tails(sizes: Array) -> float:
     """Return how much more than Gaussian ones the largest hundredth of standardised residuals are, squared."""
     sizes = sizes[sizes < _WILD]
-    return max((_quantile(sizes, 0.99) / 2.576) ** 2, 1.0) if len(sizes) >= 10 * _LEAST_IN_A_BIN else 1.0
+    return max((_quantile(sizes, _TAIL) / _GAUSSIAN_TAIL) ** 2, 1.0) if len(sizes) >= _FEWEST_FOR_TAILS else 1.0
 
 
 def _shares(values: Array, sigma: float) -> Array | None:
@@ -181,8 +208,9 @@ def _shares(values: Array, sigma: float) -> Array | None:
     weight of both. A frame that is shown twice so counts once.
     """
     differences = np.abs(np.diff(values, axis=0)).mean(axis=(1, 2))
+    # Independent noise differs by a mean of 2 sigma / sqrt(pi).
     correlations = 1 - np.square(differences / (2 * sigma / np.sqrt(np.pi)))
-    if not (repeated := correlations > 0.5).any():
+    if not (repeated := correlations > _REPEATED).any():
         return None
     losses = np.pad(np.where(repeated, correlations / (1 + np.abs(correlations)), 0), 1)
     shares = 1 - losses[:-1] - losses[1:]

@@ -10,7 +10,15 @@ from fastsr.solve.region import Patches, Region
 
 _PLANES = 18  # arrays of the patches' size that are alive at once
 _LEAST_MEMORY = 29e6  # bytes, in which the usual patches of a colour burst fit
+_MEMORY_SHARE = 1.5  # times the memory for views: that of the tiles' planes, which is still free
 _MARGINS, _SMALLEST = 4, 12  # frame pixels along a patch's side
+# The side of a patch: in output pixels, and then the least and the most in frame pixels.
+_SURVEY_SIDE, _PROBE_SIDE = (120, 36, 56), (96, 24, 48)
+_SURVEYED_WHOLE = 40_000  # frame pixels, up to which the image is one patch
+_PROBED_WHOLE = 5  # likewise, in areas of a patch
+_PROBES = 2  # patches along each axis
+_PLACES = 5  # along each axis of its cell, at which a box is tried
+_PLAIN = 1e-3  # the detail that any usable pixel has, so that a blank area is preferred to a masked one
 
 
 def _busiest(image: Array, usable: Array | None, area: Shape, box: Shape, counts: Shape) -> Array:
@@ -22,12 +30,12 @@ def _busiest(image: Array, usable: Array | None, area: Shape, box: Shape, counts
     # The root keeps a few strong edges or hot pixels from outweighing texture.
     detail = np.sqrt(np.abs(image[1:, 1:] - image[:-1, 1:]) + np.abs(image[1:, 1:] - image[1:, :-1]))
     if usable is not None:
-        detail = (detail + 1e-3) * usable[1:, 1:] * usable[:-1, :-1]
+        detail = (detail + _PLAIN) * usable[1:, 1:] * usable[:-1, :-1]
     table = np.pad(detail, ((1, 1), (1, 1))).cumsum(axis=0, dtype=float).cumsum(axis=1)
     cell, corners = np.divide(area, counts), []
     for index in np.ndindex(counts):
         starts = [
-            np.linspace(i * size, (i + 1) * size - side, 5).clip(0).astype(int)
+            np.linspace(i * size, (i + 1) * size - side, _PLACES).clip(0).astype(int)
             for i, size, side in zip(index, cell, box, strict=True)
         ]
         (top, bottom), (left, right) = (
@@ -51,6 +59,11 @@ def _layout(area: Shape, side: Array, most: int, whole: float) -> tuple[Shape, S
     return (int(box[0]), int(box[1])), (int(rows), int(min(fits[1], most**2 // rows)))
 
 
+def _side(grid: Grid, output_pixels: int, least: int, most: int) -> float:
+    """Return the frame pixels that some output pixels span, within limits."""
+    return float(np.clip(output_pixels / grid.scale.mean(), least, most))
+
+
 def _patches(grid: Grid, thumbnail: Views, side: float, most: int, whole: float) -> Patches:
     """Return about `most` by `most` patches, each of `side` frame pixels, or all if a frame has up to `whole`."""
     box, counts = _layout(grid.image_shape, side * grid.scale, most, whole * grid.scale.prod())
@@ -62,19 +75,20 @@ def _patches(grid: Grid, thumbnail: Views, side: float, most: int, whole: float)
 
 def survey_patches(burst: Burst, grid: Grid, thumbnail: Views, memory: float) -> Patches:
     """Return the patches on which the camera is measured, given the `memory` for views. A small image is one patch."""
-    pixel = _PLANES * burst.planes * burst.dtype.itemsize * grid.scale.prod()
-    room, side = max(1.5 * memory, _LEAST_MEMORY) / pixel, np.clip(120 / grid.scale.mean(), 36, 56)
-    most = 3 if 9 * (side + _MARGINS) ** 2 <= room else 2
+    bytes_per_pixel = _PLANES * burst.planes * burst.dtype.itemsize * grid.scale.prod()
+    room = max(_MEMORY_SHARE * memory, _LEAST_MEMORY) / bytes_per_pixel  # frame pixels
+    side = _side(grid, *_SURVEY_SIDE)
+    most = 3 if (3 * (side + _MARGINS)) ** 2 <= room else 2  # patches along each axis
     side = np.clip(np.sqrt(room) / most - _MARGINS, _SMALLEST, side)
-    return _patches(grid, thumbnail, side, most, min(room, 40_000))
+    return _patches(grid, thumbnail, side, most, min(room, _SURVEYED_WHOLE))
 
 
 def probe_patches(grid: Grid, thumbnail: Views, survey: Patches) -> Patches:
     """Return a few smaller patches within those of the survey, on which many settings can be tried."""
-    side = np.clip(96 / grid.scale.mean(), 24, 48)
+    side = _side(grid, *_PROBE_SIDE)
     if survey.shape == grid.image_shape:
-        return _patches(grid, thumbnail, side, 2, 5 * side**2)
-    chosen = np.unique(np.linspace(0, len(survey.corners) - 1, 4).round().astype(int))
+        return _patches(grid, thumbnail, side, _PROBES, _PROBED_WHOLE * side**2)
+    chosen = np.unique(np.linspace(0, len(survey.corners) - 1, _PROBES**2).round().astype(int))
     rows, columns = box = np.minimum(side * grid.scale, survey.shape).astype(int)
     return Patches(survey.corners[chosen] + (survey.shape - box) // 2, (int(rows), int(columns)))
 

@@ -15,6 +15,7 @@ from fastsr.core.arrays import Array
 from fastsr.core.grid import Box, Grid, transform
 from fastsr.estimation.measurement import Measurement, measure
 from fastsr.estimation.scene import scene_for_priors
+from fastsr.estimation.stepping import rough_solver
 from fastsr.losses import Squared
 from fastsr.model.burst import Burst
 from fastsr.model.camera import Camera
@@ -28,15 +29,16 @@ from fastsr.solve.interpolation import first_image
 from fastsr.solve.objective import Objective
 from fastsr.solve.refinement import compare, refined_matrices
 from fastsr.solve.region import Patches, Region
+from fastsr.solve.residuals import plain_residuals
 from fastsr.solve.weights import fold_frames
-from fastsr.solvers import ConjugateGradient
 from fastsr.solvers.minimize import minimize
 
 _SCALE = 2  # enough to explain most of the aliasing, which would otherwise pass for a pattern
 _ALIGNMENTS, _PASSES = 2, 4  # a strong pattern pulls the motion towards zero, so frames are aligned again without it
-_SOLVER = ConjugateGradient(maxiter=4, rtol=0, line_tolerance=0.3)
+_SOLVER = rough_solver(4)
 _DAMPING = 0.02  # of a step; it keeps the slowest waves from overshooting at the frame's border
 _SLOWEST = 0.025  # the share of a wave below which what the image leaves of it is as likely an error of the image
+_FAINTEST = 1e-3  # of the variance of a mean residual: the least power that a pattern is taken to have
 _WILD = 4.0  # standard deviations at which residuals are cut off
 _PLANES = 100  # of a frame's size, that the solver and the transforms hold at once
 
@@ -86,10 +88,10 @@ def find_pattern(burst: Burst, measurement: Measurement, request: Request) -> Ar
 
 
 def _aligned(burst: Burst, camera: Camera, request: Request) -> Camera:
-    found = align(burst, request)
+    alignment = align(burst, request)
     lighting = Lighting(camera.lighting.gains, camera.lighting.offsets)
-    plain = replace(camera, psfs=camera.psfs[:1] * burst.count, sharpening=None)
-    return replace(plain, motion=found.motion, lighting=lighting, frames=found.frames, reference=found.reference)
+    plain = replace(camera, psfs=camera.psfs[:1] * burst.count, lighting=lighting, sharpening=None)
+    return replace(plain, motion=alignment.motion, frames=alignment.frames, reference=alignment.reference)
 
 
 def _solved(estimate: Estimate, prior: Prior) -> Estimate:
@@ -103,7 +105,7 @@ def _mean_residuals(estimate: Estimate) -> tuple[Array, float]:
     totals = np.zeros((3, burst.channels, *burst.shape), burst.dtype)
     for scene, group in zip(estimate.scenes(), estimate.groups, strict=True):
         for batch in estimate.region.batches(group.frames):
-            for origin, residuals in zip(batch.origins, estimate.residuals(scene, batch), strict=True):
+            for origin, residuals in zip(batch.origins, plain_residuals(estimate, scene, batch), strict=True):
                 window, tamed = Box(origin, residuals.shape[1:]).slices(), np.nan_to_num(residuals).clip(-limit, limit)
                 totals[:, :, *window] += np.isfinite(residuals), tamed, np.square(tamed)
     counts, sums, squares = totals
@@ -128,6 +130,6 @@ def _improved(pattern: Array, means: Array, noise: float, camera: Camera) -> Arr
     damping = np.empty_like(left)
     for part in np.s_[:, :], np.s_[0, :], np.s_[:, 0]:
         power = np.mean(seen[:, *part] - variance * left[part]) / (np.mean(np.square(left[part])) + 1e-12)
-        damping[part] = variance / max(power, 1e-3 * variance) + _SLOWEST
+        damping[part] = variance / max(power, _FAINTEST * variance) + _SLOWEST
     step = irfft2((change - damping * known) / (left + damping + _DAMPING), shape, norm="ortho")
     return np.asarray(pattern + step, pattern.dtype)

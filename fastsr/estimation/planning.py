@@ -21,7 +21,7 @@ from fastsr.solve.plan import Decision, Plan
 from fastsr.solve.region import Patches
 from fastsr.solvers import ConjugateGradient, Solver
 
-_FLOW_ROUNDS = 2
+_FLOW_ROUNDS = 2  # that settle a fine flow
 _UNALIASED = 0.57  # frame pixels: a Gaussian PSF of this sigma passes a fifth of the contrast at the Nyquist frequency
 _SOFT = 0.5  # the sigma from which one round, weighed against an interpolation, does as well as two
 # Steps of a round. The first weights are lenient, and each step under them imprints more of what they let through.
@@ -30,6 +30,8 @@ _BRIEF, _MODERATE, _PATIENT, _MOST_STEPS = 3, 6, 10, 100
 # The `ftol` and `faint_steps` of a plan. On simulated bursts the PSNR is then within about 0.05 dB of the optimum's.
 # A large image finds its steps on its busiest patches; half as many cost it 0.05 to 0.2 dB more.
 _TOLERANCES, _LOOSER_TOLERANCES = (3e-3, _MOST_STEPS), (1e-2, 12)
+_FAR_OFF = 3  # times a solver's usual steps, from a start that may be far off
+_LAST_ROUND = 1.5  # shares of a fixed number of steps that the last round gets besides the one that each has
 
 
 def choose(burst: Burst, measurement: Measurement, request: Request) -> Plan:
@@ -108,10 +110,11 @@ def _steps(
     # what wild pixels pulled in.
     far_off = dark_ground or isinstance(request.start, np.ndarray) or isinstance(request.loss, L1)
     if automatic:
-        return (*[_PATIENT if far_off else _MODERATE if has_edges(motion) else _BRIEF] * (rounds - 1), _MOST_STEPS)
-    total = solver.maxiter or solver.usual_steps * (3 if far_off else 1) + _BRIEF * (rounds - 1)
+        early = _PATIENT if far_off else _MODERATE if has_edges(motion) else _BRIEF
+        return (*[early] * (rounds - 1), _MOST_STEPS)
+    total = solver.maxiter or solver.usual_steps * (_FAR_OFF if far_off else 1) + _BRIEF * (rounds - 1)
     rounds = min(rounds, total)
-    early = max(round(total / (rounds + 1.5)), 1) if total > 2 * rounds + 4 else 1
+    early = max(round(total / (rounds + _LAST_ROUND)), 1) if total > 2 * rounds + 4 else 1
     return (*[early] * (rounds - 1), total - early * (rounds - 1))
 
 
@@ -133,9 +136,8 @@ def _decisions(plan: Plan, burst: Burst, request: Request) -> Iterator[Decision]
     yield Decision("lighting", lighting, given if request.lighting else "fitted along with the motion")
     measured = "from the residuals" if len(camera.frames) > 1 else "from the smoothest areas"
     yield Decision("noise", f"{camera.sigma * burst.levels.unit:.3g}", given if request.noise else measured)
-    yield Decision(
-        "psf", str(camera.psfs[camera.frames[0]]), given if request.psfs else "from the spectrum and the edges"
-    )
+    blur_reason = given if request.psfs else "from the spectrum and the edges"
+    yield Decision("psf", str(camera.psfs[camera.frames[0]]), blur_reason)
     if camera.sharpening:
         yield Decision("sharpening", f"{camera.sharpening.amount:g}, undone", given if request.psfs else "likewise")
     if camera.gamma.power != 1:
@@ -143,19 +145,12 @@ def _decisions(plan: Plan, burst: Burst, request: Request) -> Iterator[Decision]
     if burst.enlargement != 1:
         yield Decision("enlargement", f"{burst.enlargement:.4g}, undone", "the frames have more pixels than the sensor")
     if burst.pattern is not None:
-        found = "it stays with the sensor" if request.pattern is True else given
-        yield Decision("pattern", f"{burst.pattern.std() * burst.levels.unit:.3g} RMS, taken off", found)
+        reason = "it stays with the sensor" if request.pattern is True else given
+        yield Decision("pattern", f"{burst.pattern.std() * burst.levels.unit:.3g} RMS, taken off", reason)
     yield Decision("prior", str(plan.prior), given if plan.prior == request.prior else f"tuning={request.tuning!r}")
     steps = f"{type(plan.solver).__name__}, with rounds of up to {', '.join(map(str, plan.steps))} steps"
-    yield Decision(
-        "solver",
-        steps,
-        given
-        if request.solver.maxiter
-        else "until the cost levels off"
-        if plan.ftol
-        else "as many as it usually needs",
-    )
+    stopping = "until the cost levels off" if plan.ftol else "as many as it usually needs"
+    yield Decision("solver", steps, given if request.solver.maxiter else stopping)
     if plan.remove_rings:
         yield Decision("rings", "removed", "the scene is a few bright things on a dark ground")
     if plan.motion_error:

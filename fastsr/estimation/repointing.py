@@ -7,7 +7,7 @@ import numpy as np
 from fastsr.model.camera import Camera
 from fastsr.model.motion.models import anchored, plausible
 from fastsr.registration.corrections import PROOF, followed_by, proven
-from fastsr.registration.gauss_newton import Equations, gather
+from fastsr.registration.gauss_newton import Equations
 from fastsr.request import Correction
 from fastsr.solve.refinement import Comparisons
 
@@ -18,16 +18,14 @@ def repointed(seen: Comparisons, correction: Correction, leverage: float) -> Cam
     """Do as `refined_matrices`, but on corrections that follow a known motion, and keep only proven ones."""
     placed, model, floor = correction
     camera, shape = seen.estimate.camera, seen.estimate.burst.shape
-    products = np.zeros((len(placed), 11, 11))
-    for scene, batch, sampler, table in seen:
-        np.add.at(products, batch.frames, gather(scene, sampler, batch.views, table, shape))
-    corrections = camera.motion.matrices @ np.linalg.inv(placed.matrices)
-    used = camera.frames[products[camera.frames, 9, 9] > _FEW]
+    products, corrections = seen.products(), camera.motion.matrices @ np.linalg.inv(placed.matrices)
+    used = camera.frames[Equations(products, corrections, shape).counts[camera.frames] > _FEW]
     anchors = np.flatnonzero((used == camera.reference) | (camera.reference is None))
     if len(used) < 2 or not len(anchors):
         return camera
     equations = Equations(products[used], corrections[used], shape)
-    model, boost = equations.simplest_model(PROOF) if model == "auto" else model, 1 / (1 - leverage)
+    model = equations.simplest_model(PROOF) if model == "auto" else model
+    boost = 1 / (1 - leverage)
     if not plausible(stepped := equations.solve(model, boost)[0], shape).all():
         return camera
     stepped = anchored(stepped, anchors, model, shape)

@@ -21,6 +21,13 @@ from fastsr.solve.region import STEP, Region
 
 _INSPECTED = 3  # frames
 _ROUNDING = 1e-4  # of normalised values
+_NOISE_DETAIL = 1.27  # 4 / pi: the squared mean size of a difference of two samples of noise, over its variance
+_LEAST_CLEAN = 0.3  # the share of the detail that is taken to be the scene's, however strong the noise
+_LEAST_DETAIL = 1e-3  # normalised
+_WILD = 8  # times their mean, at which differences are cut off, since wild pixels are no detail
+_GROUND_SAMPLES = 20_000
+_GROUND_QUANTILES = 0.01, 0.5, 0.998  # the darkest of the ground, its middle, and the bright things
+_OUTSHINING = 12  # times the ground's own variation, by which things on a dark ground exceed it
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +48,8 @@ class Statistics:
     """Whether all frames sample the same points."""
 
     def clean_detail(self, noise: float) -> float:
-        """Return the detail less what the noise adds. The mean size of a difference of noise is 1.13 times it."""
-        return float(np.sqrt(max(self.detail**2 - 1.27 * noise**2, (0.3 * self.detail) ** 2)))
+        """Return the detail less what the noise adds."""
+        return float(np.sqrt(max(self.detail**2 - _NOISE_DETAIL * noise**2, (_LEAST_CLEAN * self.detail) ** 2)))
 
 
 def scene_for_priors(burst: Burst, grid: Grid, camera: Camera, statistics: Statistics) -> Scene:
@@ -60,15 +67,15 @@ def scene_for_priors(burst: Burst, grid: Grid, camera: Camera, statistics: Stati
 
 def inspect(region: Region, camera: Camera) -> Statistics:
     """Look at a few frames, and go by the middle one, so that no single frame's shake or noise decides."""
-    pitch, found = region.burst.pitch, []
+    pitch, measures = region.burst.pitch, []
     still = phase_spread(phases(camera.motion.select(camera.frames), region.grid, pitch)) < STILL
     for frame in spread_in_time(camera.frames, _INSPECTED):
         views = next(region.batches(np.array([frame]))).views
         smooth = smooth_area_noise(views, pitch)
         floor = noise_floor(views, smooth, still=still)
         noise, detail = max(smooth, floor), _detail(views, pitch) / camera.lighting.gains[frame]
-        found.append((noise, floor, detail, _has_dark_ground(views, pitch, noise)))
-    noise, floor, detail, dark_ground = np.median(found, axis=0).tolist()
+        measures.append((noise, floor, detail, _has_dark_ground(views, pitch, noise)))
+    noise, floor, detail, dark_ground = np.median(measures, axis=0).tolist()
     return Statistics(noise, floor, detail, colours(region, camera), dark_ground > 0.5, still)
 
 
@@ -83,20 +90,31 @@ def colours(region: Region, camera: Camera) -> Array:
 
 
 def ceiling(region: Region, camera: Camera, saturation: float | None) -> float:
-    """Return the normalised value at which frames are clipped: one that many samples have and none exceeds."""
-    burst, top, count, total = region.burst, -np.inf, 0, 0
+    """Return the normalised value at which frames are clipped: where samples pile up, or at a known `saturation`."""
+    return min(_piled_up(region, camera), _known_ceiling(region.burst, saturation)) - _ROUNDING
+
+
+def _piled_up(region: Region, camera: Camera) -> float:
+    """Return the value that many samples of a region have and none exceeds, or infinity."""
+    top, count, total = -np.inf, 0, 0
     for batch in region.batches(camera.frames, STEP):
-        values, total = batch.views.values, total + batch.views.values.size
-        if (highest := float(values.max())) >= top:
-            top, count = highest, (count if highest == top else 0) + int(np.count_nonzero(values == highest))
-    found = top if is_clipped(count, total) else np.inf
+        values = batch.views.values
+        if (highest := float(values.max())) > top:
+            top, count = highest, 0
+        count += int(np.count_nonzero(values == top))
+        total += values.size
+    return top if is_clipped(count, total) else np.inf
+
+
+def _known_ceiling(burst: Burst, saturation: float | None) -> float:
+    """Return the normalised saturation of the calibration, the user or the frames' type; or infinity."""
     if burst.stack.calibration is not None:
         saturation = burst.stack.calibration.saturation
     elif saturation is None and (stored := np.dtype(burst.stack.frames.dtype)).kind in "ui":
         saturation = np.iinfo(stored).max
-    if saturation is not None and not np.ptp(burst.levels.units):
-        found = min(found, (saturation - burst.levels.centre) / burst.levels.unit)
-    return found - _ROUNDING
+    if saturation is None or np.ptp(burst.levels.units):  # channels in units of their own share no ceiling
+        return np.inf
+    return (saturation - burst.levels.centre) / burst.levels.unit
 
 
 def _has_dark_ground(views: Views, pitch: int, noise: float) -> bool:
@@ -104,8 +122,8 @@ def _has_dark_ground(views: Views, pitch: int, noise: float) -> bool:
     grey = grey.ravel() if views.weights is None else grey[views.weights[:, ::pitch, ::pitch] > 0]
     if not len(grey):
         return False
-    low, middle, high = np.quantile(grey[:: len(grey) // 20_000 | 1], (0.01, 0.5, 0.998))
-    return bool(high - middle > 12 * (middle - low + noise))
+    low, middle, high = np.quantile(grey[:: len(grey) // _GROUND_SAMPLES | 1], _GROUND_QUANTILES)
+    return bool(high - middle > _OUTSHINING * (middle - low + noise))
 
 
 def _detail(views: Views, pitch: int) -> float:
@@ -114,8 +132,8 @@ def _detail(views: Views, pitch: int) -> float:
     if known is not None and not (known[..., pitch:] & known[..., :-pitch]).any():
         values, known = values.swapaxes(-1, -2), known.swapaxes(-1, -2)
     steps = np.abs(values[..., pitch:] - values[..., :-pitch])
-    steps = np.minimum(steps, 8 * steps.mean())  # wild pixels are no detail
+    steps = np.minimum(steps, _WILD * steps.mean())
     usable = np.ones(steps.shape, bool)
     if known is not None:
         usable &= (known[..., pitch:] & known[..., :-pitch])[:, None]
-    return float(np.sum(steps, where=usable) / (usable.sum() + 1) / np.sqrt(pitch)) + 1e-3
+    return float(np.sum(steps, where=usable) / (usable.sum() + 1) / np.sqrt(pitch)) + _LEAST_DETAIL

@@ -26,7 +26,10 @@ from fastsr.solvers import ConjugateGradient, Solver
 
 _UNEXPLAINED = 0.7  # of the noise: the model's error from which the shape of the PSF is worth a trial
 _SHAPELESS = 0.6  # frame pixels: from this sigma, square pixels change the transfer function by less than 0.007
-_WARMING, _PATIENT = 3, 10  # steps of a trial; PSFs can only be compared near convergence
+# Steps of a trial: of the fitted prior, of another one, and of PSFs, which can only be compared near convergence.
+_WARMING, _TUNING, _PATIENT = 3, 5, 10
+_MOST_WITHOUT_PRIOR = 30  # steps among which the one to stop at is sought
+_NEARLY_BEST = 1.03  # times the held frames' least error
 
 
 class Settings(NamedTuple):
@@ -79,7 +82,7 @@ def choose_settings(burst: Burst, measurement: Measurement, request: Request) ->
             factor = max(inferred, statistics.noise_floor) / camera.sigma
             camera = replace(camera, noise=replace(camera.noise, sigmas=camera.noise.sigmas * factor))
     elif isinstance(prior, Markov) and tunable and (free := _to_be_tuned(request)):
-        validation = validation.warmed(prior, best.psfs, 5)
+        validation = validation.warmed(prior, best.psfs, _TUNING)
         best = validation.trial(prior, best.psfs)
         for name in free:
             best = tune_setting(validation, best, name, free)
@@ -116,11 +119,11 @@ def _inferred(
     model = prior if weighing and isinstance(prior, Markov) else pilot.prior
     if request.tuning == "evidence" and not is_quadratic(model):
         model = Gaussian().guessed(scene)
-    found = evidence.infer(model, pilot.psfs)
+    inference = evidence.infer(model, pilot.psfs)
     if not (weighing and isinstance(prior, Markov)):
-        return prior, pilot.error, found.noise
-    prior = evidence.matched(prior, found)
-    return prior, validation.warmed(prior, pilot.psfs, 5).trial(prior, pilot.psfs).error, found.noise
+        return prior, pilot.error, inference.noise
+    prior = evidence.matched(prior, inference)
+    return prior, validation.warmed(prior, pilot.psfs, _TUNING).trial(prior, pilot.psfs).error, inference.noise
 
 
 def _stopping_early(solver: Solver, prior: Prior, validation: Validation, psfs: tuple[PSF, ...]) -> Solver:
@@ -128,6 +131,7 @@ def _stopping_early(solver: Solver, prior: Prior, validation: Validation, psfs: 
     if not (isinstance(prior, Flat) and solver.maxiter is None):
         return solver
     stepping = solver if isinstance(solver, ConjugateGradient) else ConjugateGradient()
-    errors = validation.errors(prior, psfs, replace(stepping, maxiter=30, rtol=0))
+    errors = validation.errors(prior, psfs, replace(stepping, maxiter=_MOST_WITHOUT_PRIOR, rtol=0))
     # Held frames do not show the finest noise, so stop once they have little left to gain.
-    return replace(solver, maxiter=int(np.argmax(np.less_equal(errors, 1.03 * min(errors)))) + 1 if errors else 1)
+    steps = int(np.argmax(np.less_equal(errors, _NEARLY_BEST * min(errors)))) + 1 if errors else 1
+    return replace(solver, maxiter=steps)

@@ -13,6 +13,7 @@ from fastsr.estimation.noise import ModelError, measure_noise
 from fastsr.estimation.patches import cut_out
 from fastsr.estimation.repointing import repointed
 from fastsr.estimation.scene import Statistics, scene_for_priors
+from fastsr.estimation.stepping import rough_solver
 from fastsr.estimation.warping import Warping, signs_of_warping
 from fastsr.losses import Robust, Squared
 from fastsr.model.camera import Camera
@@ -29,16 +30,15 @@ from fastsr.solve.objective import Objective
 from fastsr.solve.refinement import Comparisons, compare, refined_flow, refined_matrices
 from fastsr.solve.region import Region
 from fastsr.solve.weights import fold_frames
-from fastsr.solvers import ConjugateGradient
 from fastsr.solvers.minimize import minimize
 
 _ROUNDS = 6  # two usually do, but large frames were registered on thumbnails and start further off
-_SOLVER = ConjugateGradient(maxiter=3, rtol=0, line_tolerance=0.3)
-_PATIENT = replace(_SOLVER, maxiter=10)  # stars and highlights stand far above the noise, and take longer
+_SOLVER = rough_solver(3)
+_PATIENT = rough_solver(10)  # stars and highlights stand far above the noise, and take longer
 _SAMPLES, _FEWER_SAMPLES = 40_000, 10_000  # of the residuals: for the noise, and for that which only steers a round
 _SETTLED = 0.06  # frame pixels by which a round may move the frames and leave too little error to pass for warping
 _BLUR_SETTLED = 0.1  # frame pixels squared
-_GAIN_SETTLED = 0.03
+_GAIN_SETTLED = 0.03  # the logarithm of the ratio of gains
 
 
 class Survey(NamedTuple):
@@ -103,10 +103,7 @@ def _rounds(estimate: Estimate, statistics: Statistics, request: Request, keep_m
             warping = warping._replace(astray=warping.astray and not statistics.dark_ground)
             return Survey(estimate, folds, model_error, warping)
         estimate = _with_own_blurs(estimate, exposures, request)
-        reblurring = np.abs(smears_of(estimate.camera) - smears_of(before)).max()
-        relighting = np.abs(np.log(estimate.camera.lighting.gains / before.lighting.gains)).max()
-        settled = _movement(region, before, estimate.camera) < _SETTLED
-        settled &= reblurring < _BLUR_SETTLED and relighting < _GAIN_SETTLED
+        settled = _has_settled(region, before, estimate.camera)
         round_ += 1
         del folds, objective, found, seen, scenes  # to make room for those of the next round
 
@@ -166,6 +163,14 @@ def _refined(seen: Comparisons, model: str | None, leverage: float, request: Req
     if isinstance(request.motion, str) and estimate.camera.motion.dense:
         estimate = replace(estimate, camera=refined_flow(replace(seen, estimate=estimate), request.blocks))
     return estimate
+
+
+def _has_settled(region: Region, before: Camera, after: Camera) -> bool:
+    """Return whether a round has hardly changed the motion, the blurs and the gains."""
+    reblurring = np.abs(smears_of(after) - smears_of(before)).max()
+    relighting = np.abs(np.log(after.lighting.gains / before.lighting.gains)).max()
+    movement = _movement(region, before, after)
+    return bool(movement < _SETTLED and reblurring < _BLUR_SETTLED and relighting < _GAIN_SETTLED)
 
 
 def _movement(region: Region, before: Camera, after: Camera) -> float:

@@ -14,6 +14,7 @@ Settings = tuple[Markov, tuple[PSF, ...]]
 
 # The share of the error that a step must gain: towards a freer image, and towards a smoother one.
 _FREER, _SMOOTHER = 0.15, 0.003
+_MOST_STEPS, _MOST_HEAVIER = 2, 6  # of a setting either way; and of the weight towards a smoother image
 
 
 def _walk(
@@ -43,7 +44,8 @@ def tune_setting(validation: Validation, best: Trial, name: str, free: list[str]
         return best
     way = -1 if name in ("threshold", "smoothing") else 1  # a larger threshold frees the image
     # Frames share the errors of a flow, so they cannot vouch for a freer image.
-    limits = 0 if validation.estimate.camera.motion.dense else -2, 6 if name == "weight" else 2
+    freest = 0 if validation.estimate.camera.motion.dense else -_MOST_STEPS
+    limits = freest, _MOST_HEAVIER if name == "weight" else _MOST_STEPS
     gains = _FREER / 2 if name == "mix" else _FREER, _SMOOTHER
     return _walk(validation, best, lambda step: (prior.adjusted(name, way * step, free), best.psfs), limits, gains)
 

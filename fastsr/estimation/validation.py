@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsr.core.arrays import Array
+from fastsr.estimation.stepping import rough_solver
 from fastsr.losses import Loss
 from fastsr.model.blur import Blur
 from fastsr.model.camera import Camera
@@ -17,8 +18,11 @@ from fastsr.solve.estimate import Estimate
 from fastsr.solve.interpolation import first_image, interpolated, sharpened
 from fastsr.solve.objective import Objective
 from fastsr.solve.weights import empty_folds, weigh
-from fastsr.solvers import ConjugateGradient, Solver
+from fastsr.solvers import Solver
 from fastsr.solvers.minimize import minimize
+
+_HELD = 3  # one frame in so many is held out
+_NOISIEST = 1.5  # times the usual noise, beyond which a frame is not held out
 
 
 class Trial(NamedTuple):
@@ -35,8 +39,8 @@ class Validation:
     """The frames of a small region, folded in two sets. Trying a setting then needs no pass over them."""
 
     estimate: Estimate
-    kept: Array
-    """The frames that are not held out."""
+    training_frames: Array
+    """Those that are not held out."""
     training: list[Fold]
     held: list[Fold]
     constant: float
@@ -52,7 +56,8 @@ class Validation:
     def _objective(self, prior: Markov, psfs: tuple[PSF, ...]) -> tuple[Estimate, Objective, list[Fold]]:
         """Return the cost of the training frames, and the held folds as they see its mixed variable."""
         estimate = self.estimate.under(prior, psfs)
-        objective = Objective(estimate, self.training, prior, len(self.kept) / len(estimate.camera.frames))
+        share = len(self.training_frames) / len(estimate.camera.frames)
+        objective = Objective(estimate, self.training, prior, share)
         held = [replace(fold, blur=like.blur) for fold, like in zip(self.held, objective.folds, strict=True)]
         return estimate, objective, held
 
@@ -73,7 +78,7 @@ class Validation:
     def trial(self, prior: Markov, psfs: tuple[PSF, ...]) -> Trial:
         """Take a few steps from `start` with some settings."""
         estimate, objective, held = self._objective(prior, psfs)
-        basis, solver = estimate.basis, ConjugateGradient(maxiter=self.steps, rtol=0, line_tolerance=0.3)
+        basis, solver = estimate.basis, rough_solver(self.steps)
         variable = minimize(objective.problem(), basis.variable(self.start), solver).x
         return Trial(prior, psfs, self._error(held, basis.mixed(variable)), basis.image(variable))
 
@@ -88,10 +93,11 @@ class Validation:
         Compression repeats its errors from frame to frame. The mean predicts those too, so they are no gain.
         """
         camera, region, dtype = self.estimate.camera, self.estimate.region, self.estimate.burst.dtype
-        one = self.kept[:1] if camera.reference is None else np.array([camera.reference])
+        many = self.training_frames
+        one = many[:1] if camera.reference is None else np.array([camera.reference])
         folds = [replace(fold, blur=Blur.gaussian(0, dtype)) for fold in self.held]
-        variance = region.grid.scale.prod() / 6
-        images = (sharpened(interpolated(region, camera, frames), float(variance)) for frames in (one, self.kept))
+        variance = region.grid.scale.prod() / 6  # that of a tent as wide as bilinear interpolation's
+        images = (sharpened(interpolated(region, camera, frames), float(variance)) for frames in (one, many))
         return min(self._error(folds, image) for image in images)
 
 
@@ -109,19 +115,19 @@ def hold_out(estimate: Estimate, loss: Loss) -> Validation:
                 folds[group].add(sampler, part.views.values, weights[chosen], lighting)
         constant += 2 * constants[out].sum()
         samples += float(weights[out].sum()) * estimate.burst.channels
-    kept = np.setdiff1d(camera.frames, frames)
-    interpolation = first_image(region, camera, kept)
-    return Validation(estimate, kept, training, held, constant, samples, interpolation, interpolation)
+    training_frames = np.setdiff1d(camera.frames, frames)
+    interpolation = first_image(region, camera, training_frames)
+    return Validation(estimate, training_frames, training, held, constant, samples, interpolation, interpolation)
 
 
 def _held_frames(camera: Camera, scale: Array) -> Array:
     """Return a run of frames, since neighbours in time share their errors: the end further from the reference."""
     others = camera.frames[camera.frames != camera.reference]
     sigmas = camera.noise.sigmas[others]
-    others = others[sigmas <= max(1.5 * camera.sigma, sigmas.min())]
+    others = others[sigmas <= max(_NOISIEST * camera.sigma, sigmas.min())]
     # Soft frames would ask for a soft image.
     widths = {psf: psf.width(scale) for psf in set(camera.psfs)}
     blurs = np.array([widths[camera.psfs[frame]] for frame in others])
     sound = others[blurs <= np.quantile(blurs, 0.5, method="lower")]
-    count = min(max(round((len(others) + 1) / 3), 1), max(len(sound) // 2, 1))
+    count = min(max(round((len(others) + 1) / _HELD), 1), max(len(sound) // 2, 1))
     return np.asarray(sound[:count] if (camera.reference or 0) > camera.frames.mean() else sound[-count:])

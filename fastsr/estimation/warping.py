@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsr.core.arrays import Array
+from fastsr.estimation.misfit import sampling_step
 from fastsr.estimation.noise import ModelError
 from fastsr.model.burst import Burst
 from fastsr.model.camera import Camera
@@ -47,11 +48,11 @@ def with_flow(burst: Burst, alignment: Alignment, camera: Camera, signs: Warping
 
 
 def signs_of_warping(seen: Comparisons, model_error: ModelError) -> Warping:
-    """Look at the residuals of every third pixel of the views, or of all if they are small."""
+    """Look for a drift, and for blocks that are astray, in a sample of the residuals."""
     agreement, chance, strength, astray, blocks = 0.0, 0.0, 1e-30, 0, 0
     scale, sigmas = seen.estimate.scale, seen.estimate.camera.noise.sigmas
     for scene, batch, sampler, table in seen:
-        step = 3 if batch.views.values[:, 0].size > 5000 * len(np.unique(batch.frames)) else 1
+        step = sampling_step(batch)
         sparse, side = sampler.every(step), _BLOCK // step
         columns = np.column_stack([table[:, :3], sigmas[batch.frames]]).astype(scene.dtype)
         gains, offsets, tolerances, noise = columns.T[..., None, None, None]
@@ -75,7 +76,8 @@ def signs_of_warping(seen: Comparisons, model_error: ModelError) -> Warping:
             astray += int(np.count_nonzero(_neighbours(poor)))
             blocks += int(np.count_nonzero(energies))
     least = max(_LEAST_DRIFT, _MIMICKED * model_error.displacement)
-    return Warping(bool(agreement > max(least**2 * strength, _SIGNIFICANT * chance**0.5)), astray > _FEW * blocks)
+    drifting = agreement > max(least**2 * strength, _SIGNIFICANT * chance**0.5)
+    return Warping(bool(drifting), astray > _FEW * blocks)
 
 
 def _blocks(values: Array, side: int) -> Array:

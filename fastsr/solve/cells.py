@@ -10,6 +10,8 @@ from fastsr.model.motion import Motion
 from fastsr.model.sampler import Sampler, enlarged
 from fastsr.solve.region import Batch, Region
 
+_NEARLY_WHOLE = 0.05  # output pixels above a whole number, from which the side of a cell is rounded up
+
 
 @dataclass(frozen=True, eq=False)
 class Cells:
@@ -25,7 +27,7 @@ class Cells:
     @classmethod
     def of(cls, region: Region, pitch: int) -> "Cells":
         """Return cells of at least `pitch` frame pixels."""
-        pixels = np.ceil(pitch * region.grid.scale - 0.05)
+        pixels = np.ceil(pitch * region.grid.scale - _NEARLY_WHOLE)
         shift = (region.corners[0] - region.margin) % pixels / pixels
         rows, columns = (np.array(region.shape) / pixels + shift).astype(int).tolist()
         return cls(region, (rows + 2, columns + 2), 1 / pixels, shift)
@@ -95,8 +97,8 @@ def quantile(layers: list[Array], share: float) -> Array:
             layer = np.maximum(smaller, layer) if place < highest else layer
         if len(ordered) <= highest:
             ordered.append(layer)
-    found = ordered[highest].copy() if len(layers) == 1 else ordered[highest]
+    chosen = ordered[highest].copy() if len(layers) == 1 else ordered[highest]
     for count in range(len(layers) - 1, 0, -1):
         if (rank := int(share * (count - 1))) < int(share * count):
-            np.copyto(found, ordered[rank], where=counts <= count)
-    return found
+            np.copyto(chosen, ordered[rank], where=counts <= count)
+    return chosen

@@ -31,6 +31,7 @@ _POOLING = 0.7  # cells squared: the variance of the window over a juror's resid
 _CHANGING = 2.0, 3.5
 _PLAIN = 9.0  # times its expected square, from which a residual counts as a plain difference
 _BROAD = 0.4, 0.55  # the share of a cell that must differ plainly; a line of one pixel covers up to a third
+_GROWTH = 4  # the gain on the blurred cells of a thing, by which those around it count in full
 
 
 def judged(estimate: Estimate, loss: Loss) -> Estimate:
@@ -43,9 +44,8 @@ def judged(estimate: Estimate, loss: Loss) -> Estimate:
     unrest, lasting = _unrest(estimate, scenes, spread_in_time(others, JURORS), cells, loss)
     change = np.zeros_like(unrest)
     if camera.reference is not None:
-        scene = next(
-            each for each, group in zip(scenes, estimate.groups, strict=True) if camera.reference in group.frames
-        )
+        own_group = [camera.reference in group.frames for group in estimate.groups].index(True)
+        scene = scenes[own_group]
         # Against an interpolation, aliased detail cannot be told from change.
         change = change if estimate.interpolated else _ramp(lasting, *_CHANGING)
         if camera.moment is not None:
@@ -53,9 +53,8 @@ def judged(estimate: Estimate, loss: Loss) -> Estimate:
             change = np.maximum(change, _own_things(estimate, scene, camera.moment, cells, aliasing, loss))
         if change.any():
             estimate = moved_to_the_reference(estimate, scene, cells, change)
-    return replace(
-        estimate, last_change=None, verdict=Verdict(cells, (1 - change) * np.maximum(unrest - 1, 0) - change)
-    )
+    verdict = Verdict(cells, (1 - change) * np.maximum(unrest - 1, 0) - change)
+    return replace(estimate, last_change=None, verdict=verdict)
 
 
 def _ramp(values: Array, low: float, high: float) -> Array:
@@ -63,12 +62,12 @@ def _ramp(values: Array, low: float, high: float) -> Array:
     return ramp
 
 
-def _expected(estimate: Estimate, found: Residuals, frames: Array) -> Array:
+def _expected(estimate: Estimate, compared: Residuals, frames: Array) -> Array:
     """Return the squared residual that noise and a slight displacement explain."""
     noise = estimate.camera.noise
-    variances = (noise.sigmas[frames, None, None, None] ** 2 * noise.scatter).astype(found.levels.dtype)
-    expected: Array = to_module(variances, estimate.burst.module) * noise.growth(found.levels)
-    expected += found.steepness * slack_of(estimate) ** 2
+    variances = (noise.sigmas[frames, None, None, None] ** 2 * noise.scatter).astype(compared.levels.dtype)
+    expected: Array = to_module(variances, estimate.burst.module) * noise.growth(compared.levels)
+    expected += compared.steepness * slack_of(estimate) ** 2
     return expected
 
 
@@ -82,12 +81,12 @@ def _unrest(estimate: Estimate, scenes: list[Array], jurors: Array, cells: Cells
     for scene, group, blur in zip(scenes, estimate.groups, estimate.blurs, strict=True):
         moving = None if estimate.last_change is None else blur(estimate.basis.image(estimate.last_change))
         for batch in estimate.region.batches(jurors[np.isin(jurors, group.frames)], STEP):
-            found = residuals_of(estimate, scene, batch)
-            squares = np.square(found.residuals).mean(axis=1)
-            expected = (_expected(estimate, found, batch.frames) * found.usable).mean(axis=1) * loss.tolerance**2
+            compared = residuals_of(estimate, scene, batch)
+            squares = np.square(compared.residuals).mean(axis=1)
+            expected = (_expected(estimate, compared, batch.frames) * compared.usable).mean(axis=1) * loss.tolerance**2
             unsettled = expected
             if moving is not None:
-                changes = estimate.region.sampler(batch, estimate.camera.motion).sample(moving) * found.usable
+                changes = estimate.region.sampler(batch, estimate.camera.motion).sample(moving) * compared.usable
                 unsettled = expected + np.square(changes).mean(axis=1)
             squares = squares if estimate.interpolated else np.minimum(squares, _PLAIN * unsettled)
             sums = cells.sums(batch, estimate.camera.motion, np.stack([squares, expected, unsettled], axis=1))
@@ -99,23 +98,21 @@ def _unrest(estimate: Estimate, scenes: list[Array], jurors: Array, cells: Cells
 def _own_things(estimate: Estimate, scene: Array, moment: Moment, cells: Cells, aliasing: Array, loss: Robust) -> Array:
     """Return where, within its moment, the reference shows something broad that the estimate lacks."""
     (batch,) = estimate.region.batches(np.array([estimate.camera.reference]))
-    mask, (_, _, rows, columns) = (
-        estimate.burst.module.asarray(moment.mask[None], scene.dtype),
-        batch.views.values.shape,
-    )
-    wanted = np.concatenate(
-        [enlarged(mask, (rows, columns), 1 / moment.step, each / moment.step) for each in batch.origins]
-    )
+    mask = estimate.burst.module.asarray(moment.mask[None], scene.dtype)
+    rows, columns = batch.views.values.shape[2:]
+    corners = batch.origins / moment.step
+    wanted = np.concatenate([enlarged(mask, (rows, columns), 1 / moment.step, corner) for corner in corners])
     if not wanted.any():
         return np.zeros_like(aliasing)
     box = Box.around(wanted.max(axis=0), 3 * STEP)  # which holds the whole of each cell that counts
     box = Box.between(np.array(box.corner) // 2 * 2, box.stop)  # and keeps a mosaic
     batch = batch.cropped(box)
-    found = residuals_of(estimate, scene, batch)
-    expected, usable = _expected(estimate, found, batch.frames) * loss.tolerance**2, found.usable[:, 0]
-    differing = np.minimum((np.square(found.residuals) / expected).mean(axis=1) / _PLAIN, 1) * wanted[:, *box.slices()]
+    compared = residuals_of(estimate, scene, batch)
+    expected, usable = _expected(estimate, compared, batch.frames) * loss.tolerance**2, compared.usable[:, 0]
+    ratios = (np.square(compared.residuals) / expected).mean(axis=1)
+    differing = np.minimum(ratios / _PLAIN, 1) * wanted[:, *box.slices()]
     sums, counts = cells.sums(batch, estimate.camera.motion, np.stack([differing, usable], axis=1))[:, 0]
     seeds = _ramp(sums / (counts + 1e-3) / np.sqrt(np.maximum(aliasing, 1)), *_BROAD)
     # A thing's rim and its thin parts go with it.
-    grown: Array = np.minimum(4 * Blur.gaussian(1.0, seeds.dtype)(seeds), 1)
+    grown: Array = np.minimum(_GROWTH * Blur.gaussian(1.0, seeds.dtype)(seeds), 1)
     return grown

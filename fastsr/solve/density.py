@@ -39,8 +39,8 @@ class Density:
             np.divide(region.crop(weights, patch), float(usual), out=region.crop(shares, patch))
         sigma = _WINDOW * float(np.sqrt(region.grid.scale.prod()))
         window, step = Blur.gaussian(sigma**2, shares.dtype), max(int(2 * sigma), 1)
-        some = window(shares, rows=range(0, len(shares), step))[:, ::step]
-        return cls(shares, window, float(some.max()), float(some.min()))
+        means = window(shares, rows=range(0, len(shares), step))[:, ::step]
+        return cls(shares, window, float(means.max()), float(means.min()))
 
     def thin(self) -> Array | None:
         """Return for how much, from 0 to 1, the second preconditioner counts at each pixel; None if for nothing."""

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
-
 from fastsr.core.arrays import Array
 from fastsr.model.blur import Blur
 from fastsr.model.burst import Burst
@@ -95,15 +93,6 @@ class Estimate:
     def passes(self, frames: Array) -> Iterator[tuple[Batch, Sampler]]:
         """Yield the views of some frames, with where they fall."""
         return self.region.passes(frames, self.camera.motion)
-
-    def residuals(self, scene: Array, batch: Batch) -> Array:
-        """Return a batch's values less those that a blurred image predicts; NaN outside, or if masked or clipped."""
-        values, masks = batch.views.below(self.camera.ceiling)
-        gains, offsets = self.camera.lighting.table[batch.frames].astype(values.dtype).T[..., None, None, None]
-        residuals: Array = (
-            values - self.region.sampler(batch, self.camera.motion).sample(scene, np.nan) * gains - offsets
-        )
-        return residuals if masks is None else np.where(masks[:, None] > 0, residuals, np.nan)
 
     def solved(self, variable: Array, last_change: Array | None = None) -> "Estimate":
         """Return the estimate at a variable that a solver found."""

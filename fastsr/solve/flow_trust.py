@@ -78,7 +78,6 @@ def with_flow_trust(masks: Array | None, sampler: Sampler, estimate: Estimate, l
     if not (has_edges(motion) and isinstance(loss, Robust)):
         return masks
     nodes, corners = sampler.node_windows(_AROUND)
-    trust = sampler.from_nodes(
-        to_module(trust_at_nodes(nodes, motion.spacing).astype(burst.dtype), burst.module), corners
-    )
+    at_nodes = trust_at_nodes(nodes, motion.spacing).astype(burst.dtype)
+    trust = sampler.from_nodes(to_module(at_nodes, burst.module), corners)
     return trust if masks is None else np.multiply(trust, masks, out=trust)

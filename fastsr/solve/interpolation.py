@@ -15,7 +15,8 @@ from fastsr.solve.region import Batch, Region
 WITNESSES = 5
 """How many frames the first image is the median of."""
 
-_COARSER = 3  # times
+_COARSER = 3  # times: each grid from which gaps are filled, against the one before
+_COARSENING = 2.0  # pixels squared: the variance of the blur before a grid is thinned
 _FAINT = 1e-4  # a total weight below which a pixel has no samples
 
 
@@ -33,17 +34,15 @@ def splat(
     sums = burst.module.zeros((burst.planes if values else burst.planes // burst.channels, *region.shape), burst.dtype)
     for batch, sampler in passes:
         views = values(batch, sampler) if values else burst.module.ones(sampler.shape, burst.dtype)[:, None]
-        sampler.fold(
-            views, sums, None, batch.views.weights, None if lighting is None else lighting[batch.frames] ** (-1, 1)
-        )
+        inverse = None if lighting is None else lighting[batch.frames] ** (-1, 1)
+        sampler.fold(views, sums, None, batch.views.weights, inverse)
     return Blur.tent(region.grid.scale * burst.pitch, burst.dtype)(sums)
 
 
 def interpolated(region: Region, camera: Camera, frames: Array) -> Array:
     """Return the bilinear interpolation of the samples of some frames."""
-    sums = splat(
-        region, region.passes(frames, camera.motion), lambda batch, _: batch.views.values, camera.lighting.table
-    )
+    lighting = camera.lighting.table
+    sums = splat(region, region.passes(frames, camera.motion), lambda batch, _: batch.views.values, lighting)
     totals = splat(region, region.passes(frames, camera.motion), None)
     return region.extended(filled(sums, totals, region.corners[0] - region.margin))
 
@@ -108,7 +107,7 @@ def filled(sums: Array, totals: Array, origin: Array) -> Array:
     gaps = totals < faint
     if min(sums.shape[1:]) > 1 and gaps.any():
         top, left = np.minimum(-origin % _COARSER, np.subtract(sums.shape[1:], 1)).tolist()
-        blur, rows = Blur.gaussian(2.0, sums.dtype), range(top, sums.shape[1], _COARSER)
+        blur, rows = Blur.gaussian(_COARSENING, sums.dtype), range(top, sums.shape[1], _COARSER)
         fewer_sums, fewer_totals = (blur(each, rows=rows)[..., left::_COARSER].copy() for each in (sums, totals))
         coarse = filled(fewer_sums, fewer_totals, -(-origin // _COARSER))
         for plane, (values, fallback) in enumerate(zip(sums, coarse, strict=True)):

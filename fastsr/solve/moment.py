@@ -14,6 +14,7 @@ from fastsr.solve.region import STEP
 
 _SOFTENING = 0.8  # frame pixels squared: the blur of the camera and of interpolating, there and back
 _AROUND = 5  # cells, beyond which neither that blur nor interpolating reaches from one that changes
+_THINNEST = 0.01  # of one frame's density of samples; it is added, so that the change fades where there are none
 
 
 def moved_to_the_reference(estimate: Estimate, scene: Array, cells: Cells, change: Array) -> Estimate:
@@ -40,7 +41,7 @@ def moved_to_the_reference(estimate: Estimate, scene: Array, cells: Cells, chang
     part = region.cropped(box)
     passes, shares = [(batch, part.sampler(batch, camera.motion))], cells.enlarged(change[None], box)
     sums, variable = splat(part, passes, lambda *_: sharpened), estimate.variable.copy()
-    sums *= shares / (splat(part, passes, None) + float(0.01 / estimate.scale.prod()))
+    sums *= shares / (splat(part, passes, None) + float(_THINNEST / estimate.scale.prod()))
     variable[:, *box.slices()] += estimate.basis.variable(sums)
     return replace(estimate, variable=variable)
 

@@ -20,6 +20,10 @@ from fastsr.solve.weights import weigh
 from fastsr.solvers import Problem
 from fastsr.solvers.preconditioner import blending, filtering, inverse_filter
 
+_UNKNOWN_CURVATURE = 0.05  # of the data term's at zero frequency: what a prior without a spectrum is taken to have
+_BEYOND_A_PIXEL, _WIDEST = 1.5, 6  # output pixels: the preconditioner's radius past one frame pixel, and its limit
+_MOST_LEVERAGE = 0.7  # corrections grow as 1 / (1 - leverage), so they need a limit
+
 
 class Objective:
     """The cost of an estimate's variable, given a fold for each group and a prior.
@@ -40,8 +44,8 @@ class Objective:
         self._usual_density, self._region = sum(densities), estimate.region
         self.powers = [power * each for each in (shares * precisions) @ basis.colours**2]
         self._weighted = replace(basis, colours=precisions[:, None] * basis.colours)
-        self.spectrum = self.field.spectrum if self.field else 0.05 * self.powers[0][0, 0]
-        self._radius = min(int(estimate.scale.max() + 1.5), 6)
+        self.spectrum = self.field.spectrum if self.field else _UNKNOWN_CURVATURE * self.powers[0][0, 0]
+        self._radius = min(int(estimate.scale.max() + _BEYOND_A_PIXEL), _WIDEST)
         self._pixels_to_a_sample = estimate.scale.prod() * burst.planes / burst.channels / estimate.camera.independent
 
     def gathered(self, sums: Array, out: Array | None = None) -> Array:
@@ -77,7 +81,7 @@ class Objective:
     def leverage(self) -> float:
         """Return the share of a sample's noise that a flat image follows."""
         freedom = float(np.mean([power / (power + self.spectrum + 1e-12) for power in self.powers]))
-        return float(min(freedom * self._pixels_to_a_sample, 0.7))
+        return float(min(freedom * self._pixels_to_a_sample, _MOST_LEVERAGE))
 
     def problem(self, parts: Callable[[], Sequence[Callable[[Array], Array]]] | None = None) -> Problem:
         """Return the cost as a solver takes it."""

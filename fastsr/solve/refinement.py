@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsr.core.arrays import Array
+from fastsr.kernels.alignment import TERMS
 from fastsr.model.camera import Camera
 from fastsr.model.motion.models import Blocks, anchored, plausible
 from fastsr.model.sampler import Sampler
@@ -17,6 +18,8 @@ from fastsr.solve.estimate import Estimate
 from fastsr.solve.region import Batch
 
 _SLACK = 0.3  # frame pixels of misalignment at which a sample starts to lose its say
+_TOLERANCE = 5  # times the noise: the residual at which it does so where the image is flat
+_USUAL_RESIDUAL = 2  # times the noise, in a step on the flow
 # The `Smoothness` of a flow; see tools/check_flow.py. An image bends to meet a flow that is wrong in detail, so this
 # one is stiff, except across the edges that were found between the frames.
 _ROUGHNESS, _JUMP, _LOOSENING = 0.0075, 0.005, 0.75  # the first two in pixels to a pixel
@@ -44,10 +47,18 @@ class Comparisons:
     def __iter__(self) -> Iterator[Comparison]:
         estimate, camera = self.estimate, self.estimate.camera
         slack = np.full(estimate.burst.count, _SLACK * np.sqrt(estimate.scale.prod()))
-        table = np.column_stack([camera.lighting.table, 5 * camera.noise.sigmas, slack])
+        table = np.column_stack([camera.lighting.table, _TOLERANCE * camera.noise.sigmas, slack])
         for scene, group in zip(self.scenes, estimate.groups, strict=True):
             for batch, sampler in estimate.passes(group.frames):
                 yield Comparison(scene, batch, sampler, table[batch.frames])
+
+    def products(self) -> Array:
+        """Return those of `fastsr.registration.gauss_newton.gather` for every frame, summed over its views."""
+        burst = self.estimate.burst
+        products = np.zeros((burst.count, TERMS, TERMS))
+        for scene, batch, sampler, table in self:
+            np.add.at(products, batch.frames, gather(scene, sampler, batch.views, table, burst.shape))
+        return products
 
 
 def compare(estimate: Estimate) -> Comparisons:
@@ -63,10 +74,8 @@ def refined_matrices(seen: Comparisons, model: str, leverage: float) -> Camera:
     of place misleads none of them.
     """
     camera, shape = seen.estimate.camera, seen.estimate.burst.shape
-    used, products = camera.frames, np.zeros((len(camera.motion), 11, 11))
-    for scene, batch, sampler, table in seen:
-        np.add.at(products, batch.frames, gather(scene, sampler, batch.views, table, shape))
-    equations = Equations(products[used], camera.motion.matrices[used], shape)
+    used = camera.frames
+    equations = Equations(seen.products()[used], camera.motion.matrices[used], shape)
     model = equations.simplest_model(_PENALTY, _NEGLIGIBLE) if model == "auto" else model
     stepped, _, _ = equations.solve(model, 1 / (1 - leverage))
     if plausible(stepped, shape).all():
@@ -88,6 +97,6 @@ def refined_flow(seen: Comparisons, blocks: Blocks | None) -> Camera:
             if blocks:
                 search_blocks(blocks, scene[0], sampler, others.views, table[moving, :2], nodes)
             else:
-                step = flow_step(scene, sampler, others.views, table[moving], 2 * camera.sigma, prior)
+                step = flow_step(scene, sampler, others.views, table[moving], _USUAL_RESIDUAL * camera.sigma, prior)
                 step.keeping_still(spacing).write(nodes)
     return replace(camera, motion=replace(camera.motion, nodes=nodes))

@@ -20,7 +20,10 @@ STEP = 3
 
 # Frame pixels around a window, for the motion to be refined in. Patches are only a sample, and can spare their rim.
 _SPARE, _SPARE_OF_PATCHES = 3, 1
-_TEMPORARIES = 8
+_FLOW_GROWTH = 1.5  # times its present reach, that a flow may have once it is refined
+_MARGIN = 0.8  # of a PSF's reach: 2.4 sigmas of a Gaussian, beyond which lies under a hundredth of it on each side
+_TEMPORARIES = 8  # arrays of a batch's size that measuring on patches makes
+_BATCHES, _LARGEST_BATCH = 4, 3e7  # views that are read in each pass: batches that fit in the memory, and bytes of one
 
 
 class Batch(NamedTuple):
@@ -35,9 +38,8 @@ class Batch(NamedTuple):
 
     def select(self, chosen: Array) -> "Batch":
         """Return some of the views."""
-        return Batch(
-            self.frames[chosen], self.patches[chosen], self.origins[chosen], self.views.select(chosen), self.step
-        )
+        views = self.views.select(chosen)
+        return Batch(self.frames[chosen], self.patches[chosen], self.origins[chosen], views, self.step)
 
     def cropped(self, box: Box) -> "Batch":
         """Return a box of each view."""
@@ -67,7 +69,7 @@ class Patches(NamedTuple):
 
 def margin_for(psfs: tuple[PSF, ...], grid: Grid) -> int:
     """Return the pixels outside a box that its samples depend on."""
-    return int(0.8 * max(psf.reach(grid.scale) for psf in set(psfs)) * grid.scale.max()) + 1
+    return int(_MARGIN * max(psf.reach(grid.scale) for psf in set(psfs)) * grid.scale.max()) + 1
 
 
 class Region:
@@ -148,18 +150,15 @@ class Region:
 
     def _windows(self, frames: Array, motion: Motion) -> tuple[Array, Shape]:
         """Return the (frame * patch, 2) origins and the one shape of windows that hold all that sees each box."""
-        outline = (
-            (self.corners[:, None] + [[0, 0], [0, 1], [1, 0], [1, 1]] * np.array(self.box)) / self.grid.scale
-            - 0.5
-            + self.grid.box.corner
-        )
+        outline = self.corners[:, None] + [[0, 0], [0, 1], [1, 0], [1, 1]] * np.array(self.box)
+        outline = outline / self.grid.scale - 0.5 + self.grid.box.corner
         points = transform(np.linalg.inv(motion.matrices[frames])[:, None], outline)
         # Only the flow near a box can bring samples into it, so a fast thing widens no window elsewhere.
-        furthest = 1.5 * motion.flow_reach(frames)[..., None]
+        furthest = _FLOW_GROWTH * motion.flow_reach(frames)[..., None]
         near = np.stack([points.min(axis=2) - furthest, points.max(axis=2) + furthest], axis=2)
         # Origins keep the phase of a mosaic, and give all tiles the same pixels at every `STEP`.
         rim, period = (_SPARE, 2 * STEP) if len(self.corners) == 1 else (_SPARE_OF_PATCHES, self.burst.pitch)
-        spare = rim + 1.5 * motion.flow_reach(frames, near)[..., None]
+        spare = rim + _FLOW_GROWTH * motion.flow_reach(frames, near)[..., None]
         limit = np.array(self.burst.shape)
         first = np.clip(points.min(axis=2) - spare, 0, limit).astype(int).reshape(-1, 2)
         last = np.clip(points.max(axis=2) + spare + 1, 0, limit).astype(int).reshape(-1, 2)
@@ -187,9 +186,9 @@ class Region:
         # Besides the values there are their masks and their weights.
         size = len(self.corners) * rows * columns * (self.burst.channels + 2) * self.burst.dtype.itemsize
         if size * len(self._camera.frames) > self.memory:
-            count = min(int(np.ceil(size * len(frames) / min(self.memory / 4, 3e7))), len(frames))
-            for some in np.array_split(frames, count) if count else ():
-                yield self._read(some).every(step)
+            count = min(int(np.ceil(size * len(frames) / min(self.memory / _BATCHES, _LARGEST_BATCH))), len(frames))
+            for part in np.array_split(frames, count) if count else ():
+                yield self._read(part).every(step)
         elif len(frames):
             # Before Python 3.12 a cached property has one lock for all regions, and tiles would read in turn.
             self._whole = self._whole or self._read(self._camera.frames)
@@ -199,5 +198,5 @@ class Region:
             if everything and count == 1:
                 yield whole
                 return
-            for some in np.array_split(frames, min(count, len(frames))):
-                yield whole.select((whole.frames[:, None] == some).any(axis=1))
+            for part in np.array_split(frames, min(count, len(frames))):
+                yield whole.select((whole.frames[:, None] == part).any(axis=1))

@@ -46,7 +46,7 @@ class Solution(NamedTuple):
     """After each step, in the squared units of the frames."""
     status: Status
     recordings: list[Recording]
-    """One for each round, if the plan has a rehearsal."""
+    """One for each round that was taken."""
 
 
 def solve_region(
@@ -58,9 +58,9 @@ def solve_region(
 ) -> Solution:
     """Carry out a plan on a region. `watch` sees the weights."""
     estimate, costs, recordings = _start(plan, region), list[float](), []
-    kept = None
+    weighed_once = None
     if plan.unaliased:
-        estimate, kept = _weighed_as_seen(estimate, plan, watch)
+        estimate, weighed_once = _weighed_as_seen(estimate, plan, watch)
 
     def report(constant: float, cost: float, so_far: Callable[[], Estimate]) -> bool:
         costs.append((constant + cost) * region.burst.levels.unit**2)
@@ -68,11 +68,17 @@ def solve_region(
 
     for round_, count in enumerate(plan.steps):
         estimate = _with_refined_motion(estimate, plan) if plan.joint else estimate
-        estimate = estimate if kept else judged(estimate, plan.loss)
-        folds, constant = without_excess(kept, estimate) if kept else fold_frames(estimate, plan.loss, watch)
+        if weighed_once is None:
+            estimate = judged(estimate, plan.loss)
+            folds, constant = fold_frames(estimate, plan.loss, watch)
+        else:
+            folds, constant = without_excess(weighed_once, estimate)
         objective, before = Objective(estimate, folds, plan.prior), len(costs)
         recorded = replay[round_] if replay else None
-        if kept and round_ < len(plan.steps) - 1:  # this round only finds the edges that a gamma makes bleed
+        # With the weights fixed, an early round only finds the edges that a gamma makes bleed.
+        # The first plane is enough for that, and its steps are not reported.
+        only_for_gamma = plan.unaliased and round_ < len(plan.steps) - 1
+        if only_for_gamma:
             estimate, recording = descend(estimate, objective, replace(plan, faint_steps=0), count, recorded)
         else:
             estimate, recording = descend(estimate, objective, plan, count, recorded, partial(report, constant))
@@ -126,9 +132,8 @@ def _start(plan: Plan, region: Region) -> Estimate:
         given = to_module(plan.start[:, *Box(region.corners[0], region.box).slices()], region.burst.module)
         image = np.pad(given, [(0, 0), *[(region.margin,) * 2] * 2], "edge")
     elif plan.start == "bilinear":
-        image = interpolated(
-            region, camera, camera.frames if camera.reference is None else np.array([camera.reference])
-        )
+        frames = camera.frames if camera.reference is None else np.array([camera.reference])
+        image = interpolated(region, camera, frames)
     else:
         image = first_image(region, camera, camera.frames)
     basis = Basis.of(plan.colours, plan.prior, region.burst.dtype)

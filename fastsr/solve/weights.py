@@ -71,7 +71,7 @@ def weigh(estimate: Estimate, loss: Loss) -> Iterator[Weighed]:
     """Yield each batch with the weights that it deserves against an estimate."""
     table, unit = _table(estimate, loss), estimate.camera.sigma**2
     precisions = estimate.camera.noise.precisions(estimate.burst.channels).astype(table.dtype)
-    said = _verdict_by_pixel(estimate)
+    verdict = _verdict_by_pixel(estimate)
     for group, scene in enumerate(estimate.scenes()):
         for batch, sampler in estimate.passes(estimate.groups[group].frames):
             values, masks = batch.views.values, estimate.camera.unclipped(batch.views, batch.frames)
@@ -79,7 +79,7 @@ def weigh(estimate: Estimate, loss: Loss) -> Iterator[Weighed]:
             weights = estimate.burst.module.empty(sampler.shape, values.dtype)
             sums = np.empty(sampler.shape[0] * sampler.shape[1])
             samples = scene, sampler.geometry, values, weights[:0] if masks is None else masks
-            settings = table[batch.frames], precisions, said, unit
+            settings = table[batch.frames], precisions, verdict, unit
             parallel.run(kernels.weigh, len(sums), values.size * 20, *samples, *settings, weights, sums)
             yield Weighed(group, batch, sampler, weights, sums.reshape(len(weights), -1).sum(axis=1) * unit)
 

@@ -73,9 +73,8 @@ def main(path: Path, cache: Path, count: int, passes: int) -> None:
         seen = [each for each, out in zip(inputs, held, strict=True) if not out]
         network = fit(seen, centres[~held], grams[~held])
         gains = 10 * np.log10(grams[:, 0, 0, 0]) - losses(np.array(list(map(network, inputs))), centres, grams)[0]
-        print(
-            f"dB over knowing the camera: {gains[~held].mean():.2f}, and held out {gains[held].mean():.2f}", flush=True
-        )
+        fitted, unseen = gains[~held].mean(), gains[held].mean()
+        print(f"dB over knowing the camera: {fitted:.2f}, and held out {unseen:.2f}", flush=True)
         write(network, path)
 
 

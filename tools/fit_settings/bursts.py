@@ -74,13 +74,17 @@ def _through_the_lens(light: Array, optics: float, pixel: float) -> Array:
     return fft.idctn(fft.dctn(light, axes=(0, 1)) * np.outer(transfer, transfer)[..., None], axes=(0, 1))
 
 
+def _times(count: int) -> Array:
+    """Return when each frame of a clip was taken. The middle one comes first, at 0."""
+    return np.asarray(np.r_[0, np.delete(np.arange(count) - count // 2, count // 2)])
+
+
 def _steady(count: int, side: float, speed: float, deforming: float, random: np.random.Generator) -> Array:
     """Return the matrices of a motion that goes on through a clip, whose middle frame comes first."""
-    times = np.r_[0, np.delete(np.arange(count) - count // 2, count // 2)]
     step = np.zeros((3, 3))
     step[:2] = np.column_stack([random.normal(0, deforming, (2, 2)), random.normal(0, speed, 2)])
     centre = affine(shift=side / 2)
-    matrices = centre @ (np.eye(3) + times[:, None, None] * step) @ np.linalg.inv(centre)
+    matrices = centre @ (np.eye(3) + _times(count)[:, None, None] * step) @ np.linalg.inv(centre)
     matrices[1:, :2, 2] += random.normal(0, 0.1, (count - 1, 2))
     return matrices
 
@@ -130,7 +134,7 @@ def shoot(seed: int) -> Shot:
             seen = views(np.dstack([light(thing) * cover, cover]), motion=motion)
             # Living things change their looks too.
             drift = pictures.smooth_noise(frames.shape[1:3], 2, random)[..., None] * random.uniform(0, 0.015)
-            times = np.r_[0, np.delete(np.arange(count) - count // 2, count // 2)][:, None, None, None]
+            times = _times(count)[:, None, None, None]
             frames = seen[..., :-1] * (1 + drift * times) + (1 - seen[..., -1:]) * frames
             scene = cover * thing + (1 - cover) * scene
     else:

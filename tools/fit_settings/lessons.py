@@ -13,6 +13,7 @@ from fastsr.estimation.features import features_of
 from fastsr.estimation.fitted import LEAST, MOST, Choice, width_of, with_told
 from fastsr.estimation.measurement import scene_of, surveyed
 from fastsr.estimation.scene import Statistics
+from fastsr.estimation.stepping import rough_solver
 from fastsr.estimation.survey import Survey
 from fastsr.losses import Robust, Squared
 from fastsr.model.fold import Fold
@@ -26,14 +27,16 @@ from fastsr.solve.interpolation import first_image
 from fastsr.solve.objective import Objective
 from fastsr.solve.rings import without_rings
 from fastsr.solve.weights import DataTerm, empty_folds, weigh, without_excess
-from fastsr.solvers import ConjugateGradient
 from fastsr.solvers.minimize import minimize
 from tools.fit_settings.bursts import Shot
 
 STEPS = np.array(Choice(0.15, 0.6, 0.35, 0.8, 1.0, 1.0, 0.35, 2.5))
 """By which each setting is moved to see what it does."""
 
-_SOLVER = ConjugateGradient(maxiter=12, rtol=0, line_tolerance=0.3)  # about as far as a run goes
+_SOLVER = rough_solver(12)  # about as far as a run goes
+_OUT_OF_FOCUS = 0.45  # frame pixels: the sigma beyond which a defocus is tried
+_APERTURE = 1.2  # frame pixels: the sigma of the window in which a star's flux is summed
+_SHAPE = 0.1  # the weight of a star's pixels beside that of its flux
 
 
 class Slopes(NamedTuple):
@@ -85,7 +88,7 @@ class Lesson:
         solve, start = Solver(self), np.clip(centre, LEAST, MOST)
         open_ = np.ones(len(STEPS), bool)
         open_[:3] = not self.told
-        open_[1:3] &= centre.sigma > 0.45, "bayer" not in self.shot.keywords
+        open_[1:3] &= centre.sigma > _OUT_OF_FOCUS, "bayer" not in self.shot.keywords
         open_[3] = may_have_gamma(self.survey.estimate.burst, self.statistics)
         start[3] = start[3] if open_[3] else 1
         errors = np.zeros((1 + len(STEPS), (first := solve(Choice(*start.tolist()))).size), np.float32)
@@ -123,9 +126,8 @@ class Solver:
         psfs = camera.psfs if told else with_fill(rebased(camera.psfs, lambda _: choice.psf()), shot.fill)
         prior = choice.prior(self.scene if told else self.scene._replace(blur=choice.sigma))
         estimate = self.estimate.under(prior, psfs)
-        estimate = replace(
-            estimate, camera=replace(estimate.camera, gamma=Gamma(choice.gamma, estimate.burst.levels.black))
-        )
+        gamma = Gamma(choice.gamma, estimate.burst.levels.black)
+        estimate = replace(estimate, camera=replace(estimate.camera, gamma=gamma))
         folds = self._folds(0.0 if told or "bayer" in shot.keywords else choice.sharpening)
         folds = without_excess(DataTerm(folds, 0.0), estimate).folds
         found = minimize(Objective(estimate, folds, prior).problem(), estimate.variable, _SOLVER)
@@ -141,7 +143,7 @@ def _errors(image: Array, shot: Shot) -> Array:
     image, truth = image.reshape(shot.truth.shape), shot.truth
     errors = image.clip(0, 255) - truth.clip(0, 255) if shot.flaws.clipped else image - truth
     if shot.kind == "stars":
-        flux, level = (ndimage.gaussian_filter(each, 1.2 * shot.scale, axes=(0, 1)) for each in (errors, truth))
-        errors = np.dstack([flux, 0.1 * errors]) / np.sqrt(level[..., :1])
+        flux, level = (ndimage.gaussian_filter(each, _APERTURE * shot.scale, axes=(0, 1)) for each in (errors, truth))
+        errors = np.dstack([flux, _SHAPE * errors]) / np.sqrt(level[..., :1])
     border = 2 * shot.scale + 4
     return errors[border:-border, border:-border].ravel()

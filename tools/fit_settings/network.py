@@ -6,12 +6,15 @@ from fastsr.core.arrays import Array
 from fastsr.estimation.fitted import LEAST, MOST, Choice, Network, squashed
 from tools.fit_settings.lessons import STEPS
 
-_UNITS, _MEMBERS, _SHARE = 64, 6, 0.8
+_UNITS, _MEMBERS, _SHARE = 64, 6, 0.8  # the last is that of the lessons which each member sees
 _UPDATES, _BATCH, _RATE = 6000, 128, 6e-3
+_WARMING, _LAST_RATE = 100, 0.02  # updates over which the rate rises; and the share of it to which it then falls
+_MEAN_RATE, _SQUARE_RATE = 0.1, 0.01  # Adam's 1 - beta, for the gradient and for its square
 _DECAY, _JITTER = 0.2, 0.15  # for each unit of rate; and standard deviations of an input
 _DOUBT = 0.002  # the share by which the error is taken to grow one step away from where the slopes were measured
 _OUTSIDE = 0.004  # decibels for a squared step beyond the range of a setting
 _AVERSION = 10.0  # decibels behind someone who knows the camera, at which a further loss counts double
+_EMPHASIS = 0.4, 3  # the least and the most that a lesson counts for that
 _STEEPEST = 2.5  # decibels to a step; this keeps the few very clean scenes from ruling the fit
 # Decibels to a squared step from the true width, defocus, sharpening and gamma, up to so many steps; and to one of a
 # defocus or a sharpening that the camera does not have at all.
@@ -69,15 +72,15 @@ def _member(inputs: Array, centres: Array, grams: Array, random: np.random.Gener
         settings = _USUAL + both @ layers[1] * STEPS
         errors, gradient = losses(settings, centres[chosen], grams[chosen])
         regrets = errors - 10 * np.log10(grams[chosen, 0, 0, 0])
-        gradient *= (1 + regrets / _AVERSION).clip(0.4, 3)[:, None]
+        gradient *= (1 + regrets / _AVERSION).clip(*_EMPHASIS)[:, None]
         gradient /= np.maximum(np.linalg.norm(gradient, axis=1, keepdims=True) / _STEEPEST, 1)
         gradient += _truthfulness(settings, centres[chosen, 0], grams[chosen, 0])
         gradients = batch.T @ (gradient @ layers[1][count:].T * (1 - units**2)), both.T @ gradient
-        rate = _RATE * min(update / 100, 1.02 - update / _UPDATES)
+        rate = _RATE * min(update / _WARMING, 1 + _LAST_RATE - update / _UPDATES)
         for layer, each, (mean, square) in zip(layers, gradients, moments, strict=True):
-            mean += 0.1 * (each - mean)
-            square += 0.01 * (each**2 - square)
-            layer -= rate * (mean / (np.sqrt(square / (1 - 0.99**update)) + 1e-9) + _DECAY * layer)
+            mean += _MEAN_RATE * (each - mean)
+            square += _SQUARE_RATE * (each**2 - square)
+            layer -= rate * (mean / (np.sqrt(square / (1 - (1 - _SQUARE_RATE) ** update)) + 1e-9) + _DECAY * layer)
     output = layers[1] * STEPS
     output[count - 1] += _USUAL + _LARGER
     return layers[0], output

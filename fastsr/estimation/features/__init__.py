@@ -16,6 +16,14 @@ from fastsr.model.coverage import STILL, phase_coverage, phase_spread, phases
 from fastsr.solve.estimate import Estimate
 from fastsr.solve.flow_trust import has_edges
 
+# Added before the logarithm, so that values too small to matter look alike. The model was fitted with these.
+_LEAST_DENSITY = 1e-3  # samples to an output pixel
+_LEAST_MODEL_ERROR = 0.3  # of the noise
+_LEAST_DISPLACEMENT = 0.01  # frame pixels
+_LEAST_SMEAR = 0.1  # frame pixels squared
+
+_USUAL_SMEAR = 0.4  # the quantile over the frames
+
 
 def features_of(survey: Survey, statistics: Statistics) -> dict[str, float]:
     """Describe the sampling, the noise, the scene's spectrum, its edges, and the residuals."""
@@ -34,7 +42,7 @@ def features_of(survey: Survey, statistics: Statistics) -> dict[str, float]:
         "scale": np.sqrt(grid.scale.prod()),
         "frames": camera.independent,
         "repeats": len(camera.frames) / camera.independent,
-        "density": weight / np.prod(estimate.region.box) / len(estimate.region.corners) + 1e-3,
+        "density": weight / np.prod(estimate.region.box) / len(estimate.region.corners) + _LEAST_DENSITY,
         "coverage": phase_coverage(places, grid.scale * burst.pitch),
         "phase spread": phase_spread(places) + STILL,
         "noise": camera.sigma,
@@ -44,10 +52,10 @@ def features_of(survey: Survey, statistics: Statistics) -> dict[str, float]:
         "growth of noise": 1 + max(camera.noise.slope, 0),
         "fall of noise": 1 + max(-camera.noise.slope, 0),
         "detail": statistics.clean_detail(camera.sigma),
-        "model error": 0.3 + survey.model_error.size / camera.sigma,
-        "displacement": 0.01 + survey.model_error.displacement,
-        "smear": 0.1 + np.quantile(smears, 0.4, method="lower"),
-        "smear of the spectrum": 0.1 + smears[np.isin(camera.frames, estimate.groups[largest].frames)].mean(),
+        "model error": _LEAST_MODEL_ERROR + survey.model_error.size / camera.sigma,
+        "displacement": _LEAST_DISPLACEMENT + survey.model_error.displacement,
+        "smear": _LEAST_SMEAR + np.quantile(smears, _USUAL_SMEAR, method="lower"),
+        "smear of the spectrum": _LEAST_SMEAR + smears[np.isin(camera.frames, estimate.groups[largest].frames)].mean(),
     }
     kinds = {
         "one frame": len(camera.frames) == 1,

@@ -6,6 +6,7 @@ from fastsr.core.arrays import Array
 from fastsr.model.blur import Blur
 from fastsr.solve.cells import spread_in_time
 from fastsr.solve.estimate import Estimate
+from fastsr.solve.residuals import plain_residuals
 
 _FRAMES = 8
 _PAIRS = 2000  # of samples, below which their correlation is mostly chance and counts for less
@@ -45,7 +46,7 @@ def _residuals(estimate: Estimate) -> tuple[Array, Array, Array]:
     frames = spread_in_time(camera.frames, _FRAMES)
     for scene, group in zip(estimate.scenes(), estimate.groups, strict=True):
         for batch in estimate.region.batches(np.intersect1d(frames, group.frames)):
-            residuals = np.nan_to_num(estimate.residuals(scene, batch))
+            residuals = np.nan_to_num(plain_residuals(estimate, scene, batch))
             steepness = np.square(np.gradient(batch.views.grey(), axis=(1, 2))).sum(axis=0)
             variances = camera.sigma**2 + _SLACK**2 * Blur.gaussian(1.0, steepness.dtype)(steepness)
             parts.append((batch.origins, batch.patches, residuals * (camera.sigma / variances[:, None])))

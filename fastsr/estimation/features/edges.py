@@ -12,6 +12,8 @@ _DISTANCES = np.array([0.35, 0.7, 1.1, 1.6, 2.25])  # frame pixels from an edge 
 _SHARPEST, _STRONG = 0.005, 0.08  # the shares of the pixels that stand for each kind of edge
 _DARKEST = 0.1  # normalised: the least that a level is taken to lie above black
 _MOST = 1500  # pixels of each kind that are looked at
+_SAMPLES = 30_000  # pixels from which quantiles are taken
+_STEEPEST = 1.5  # the most that the slope beside an edge counts for, over that on it
 
 
 def slopes_of(seen: Seen) -> list[Array]:
@@ -30,7 +32,7 @@ def edge_features(slopes: list[Array], scale: Array, noise: float) -> dict[str, 
     """Describe the edges of the blurred scene."""
     fine, middle, coarse = slopes
     sizes = [np.sqrt(np.einsum("a...,a...->...", each, each)) + 1e-6 for each in (fine, middle, coarse)]
-    samples = (np.sort(each.ravel()[:: each.size // 30_000 | 1]) for each in sizes)
+    samples = (_sorted_sample(each) for each in sizes)
     sharp, usual, soft = (np.log(each[(_QUANTILES * len(each)).astype(int)]) for each in samples)
     sharpest = _profile(fine, middle, sizes[0] ** 2 / (sizes[2] + noise), _SHARPEST, scale)
     strong = _profile(fine, middle, sizes[0], _STRONG, scale)
@@ -42,6 +44,10 @@ def edge_features(slopes: list[Array], scale: Array, noise: float) -> dict[str, 
         **_numbered("strong edges", strong),
         "slope over noise": usual[2] - np.log(noise),
     }
+
+
+def _sorted_sample(values: Array) -> Array:
+    return np.sort(values.ravel()[:: values.size // _SAMPLES | 1])
 
 
 def _numbered(name: str, values: Array) -> dict[str, float]:
@@ -62,8 +68,8 @@ def _profile(slopes: Array, directions: Array, scores: Array, share: float, scal
     """
     from scipy.ndimage import map_coordinates
 
-    some = np.sort(scores.ravel()[:: scores.size // 30_000 | 1])
-    chosen = np.flatnonzero(scores >= some[int((1 - share) * len(some))])
+    ordered = _sorted_sample(scores)
+    chosen = np.flatnonzero(scores >= ordered[int((1 - share) * len(ordered))])
     chosen = chosen[:: len(chosen) // _MOST + 1]
     boxes, rows, columns = np.unravel_index(chosen, scores.shape)
     normals = directions[:, boxes, rows, columns]
@@ -76,4 +82,4 @@ def _profile(slopes: Array, directions: Array, scores: Array, share: float, scal
     sides = np.reshape(along[1:] / (np.abs(along[0]) + 1e-12), (2, len(_DISTANCES), -1))
     crests = sides[:, 0].max(axis=0) < 1
     sides = sides[..., crests] if crests.any() else sides
-    return np.median(np.concatenate([sides.max(axis=0), sides.min(axis=0)]), axis=1).clip(-1.5, 1.5)
+    return np.median(np.concatenate([sides.max(axis=0), sides.min(axis=0)]), axis=1).clip(-_STEEPEST, _STEEPEST)

@@ -8,6 +8,7 @@ from fastsr.estimation.features.seen import Seen
 # Radians a frame pixel; a frame shows up to pi.
 _EDGES = np.array([0.15, 0.45, 0.85, 1.3, 1.8, 2.35, 2.9, 3.5, 4.3, 5.4])
 _ANCHOR = 1  # the band that the others are set against: it has many waves, which little blur reaches
+_OVER_NOISE, _WITH_PEAKS = (_ANCHOR, 4, 7), (1, 3, 5, 7)  # the bands that have each of those features
 _WIDE_BANDS = 1, 3, 5, 7, 8  # the first of each run of bands in which correlations are taken
 
 
@@ -50,8 +51,8 @@ def spectrum_features(spectrum: Spectrum, noise: float) -> dict[str, float]:
     noises = np.log(noise * spectrum.means(spectrum.frequencies**2) + 1e-12)
     return {
         **{f"band {band}": usual[band] - usual[_ANCHOR] for band in range(len(usual)) if band != _ANCHOR},
-        **{f"band {band} over noise": usual[band] - noises[band] for band in (_ANCHOR, 4, 7)},
-        **{f"peaks of band {band}": total[band] - usual[band] for band in (1, 3, 5, 7)},
+        **{f"band {band} over noise": usual[band] - noises[band] for band in _OVER_NOISE},
+        **{f"peaks of band {band}": total[band] - usual[band] for band in _WITH_PEAKS},
     }
 
 
