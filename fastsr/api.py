@@ -34,6 +34,8 @@ from fastsr.tiling.executors import Local
 from fastsr.tiling.extent import with_extent
 from fastsr.tiling.run import solve_tiles
 
+_ENOUGH_FOR_THREE = 10  # frames, from which `register` refines at a scale of 3, which has nine unknowns to a pixel
+
 
 def super_resolve(
     frames: Any,
@@ -146,7 +148,7 @@ def super_resolve(
     loss : {"robust", "squared", "l1"} or an object of `fastsr.losses`
     solver : {"cg", "steepest", "stochastic"} or an object of `fastsr.solvers`
     x0 : array or "bilinear", optional
-        The image to start from, or the interpolated reference. By default it is the mean of a few frames.
+        The image to start from, or the interpolated reference. By default it is the median of a few frames.
     oversampling : {1, 2}, optional
         How many times finer than the output the image is solved. By default 2 at scales under 1.5, unless `prior`
         or a kernel in output pixels is given.
@@ -266,7 +268,7 @@ def register(
         expect_temporaries(MEMORY)
         burst = Burst.of(frames, masks, bayer).calibrated(dark, flat).described(pointing, exposure_times)
         burst = burst.without(defects) if (defects := find_defects(burst)) else burst
-        request = Request.of(burst, 2 if burst.count < 10 else 3, keywords, memory_for_views(MEMORY))
+        request = Request.of(burst, 2 if burst.count < _ENOUGH_FOR_THREE else 3, keywords, memory_for_views(MEMORY))
         if not (refine or request.blocks):
             return align(burst, request).motion
         return align_and_measure(burst, request, Local().call)[2].camera.motion

@@ -32,9 +32,9 @@ def prepare(frames: Any, scale: Scale, keywords: Mapping[str, Any]) -> tuple[Bur
     request = Request.of(burst, scale, keywords, memory)
     _check_device(burst, request, posterior=bool(keywords["uncertainty"] or keywords["samples"]))
     if _may_be_enlarged(keywords):
-        found = delivery.executor.call(find_enlargement, burst)
-        if 1 < found <= MOST_SCALE / request.grid.output.scale.max():
-            burst = burst.reduced(found)
+        enlargement = delivery.executor.call(find_enlargement, burst)
+        if 1 < enlargement <= MOST_SCALE / request.grid.output.scale.max():
+            burst = burst.reduced(enlargement)
             request = Request.of(burst, scale, keywords, memory)
     if request.extent == "reference" and (burst.shapes == burst.shape).all():  # else the shape is still open
         delivery = delivery.with_room(burst, request.grid.output, keywords)

@@ -23,6 +23,7 @@ MODELS = ("auto", *GENERATORS, "dense")
 EXTENTS = ("reference", "union")
 TUNINGS = ("fitted", "holdout", "evidence", "variational")
 MOST_SCALE = 64
+_SMALLEST_ROI = 8  # frame pixels a side
 
 FINE_ENOUGH = 1.5
 """The scale below which bilinear sampling errs more than the noise does, on sharp scenes."""
@@ -141,9 +142,10 @@ def _box(burst: Burst, roi: Sequence[int]) -> Box:
     if np.shape(roi) != (4,) or np.asarray(roi).dtype.kind not in "ui":
         raise ValueError(f"roi must be four whole numbers, (top, left, rows, cols), not {roi!r}")
     box = Box.between(roi[:2], np.add(roi[:2], roi[2:], dtype=int))
-    if min(box.corner) < 0 or min(box.shape) < 8 or (box.stop > burst.shape).any():
+    if min(box.corner) < 0 or min(box.shape) < _SMALLEST_ROI or (box.stop > burst.shape).any():
         raise ValueError(
-            f"roi {tuple(roi)} must be at least 8 pixels a side and lie within frames of shape {burst.shape}"
+            f"roi {tuple(roi)} must be at least {_SMALLEST_ROI} pixels a side "
+            f"and lie within frames of shape {burst.shape}"
         )
     return box
 
@@ -168,11 +170,8 @@ def _reference(burst: Burst, reference: Any) -> int | str:
 def _sharpest(burst: Burst, sharpest: Any) -> int | None:
     if sharpest is None:
         return None
-    if not (
-        isinstance(sharpest, float | int | np.number)
-        and sharpest > 0
-        and (sharpest < 1 or sharpest == np.floor(sharpest) < np.inf)
-    ):
+    positive = isinstance(sharpest, float | int | np.number) and 0 < sharpest < np.inf
+    if not (positive and (sharpest < 1 or sharpest == np.floor(sharpest))):
         raise ValueError(f"sharpest must be a number of frames, or a share of them below 1, not {sharpest!r}")
     return int(sharpest) if sharpest >= 1 else max(round(float(sharpest) * burst.count), 1)
 

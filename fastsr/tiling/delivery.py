@@ -18,6 +18,10 @@ from fastsr.tiling.sinks import Sink
 MEMORY = 500e6
 """The bytes that work may take by default."""
 
+_LEAST_MEMORY = 1e7  # bytes
+_FOR_VIEWS = 0.4  # of the memory
+_LEAST_TILE = 16  # output pixels a side
+
 
 class Cancelled(Exception):
     """A callback stopped a tiled run, so the image is not whole."""
@@ -74,8 +78,8 @@ class Delivery:
     def of(cls, keywords: Mapping[str, Any]) -> "Delivery":
         """Check the keywords. There are no arrays until `with_room`."""
         tile, samples, client = keywords["tile"], keywords["samples"], keywords["client"]
-        if not (tile is None or (isinstance(tile, Integral) and int(tile) >= 16)):
-            raise ValueError(f"tile must be a whole number of pixels, at least 16, not {tile!r}")
+        if not (tile is None or (isinstance(tile, Integral) and int(tile) >= _LEAST_TILE)):
+            raise ValueError(f"tile must be a whole number of pixels, at least {_LEAST_TILE}, not {tile!r}")
         if not (isinstance(samples, Integral) and int(samples) >= 0):
             raise ValueError(f"samples must be a whole number, at least 0, not {samples!r}")
         for name in ("callback", "progress"):
@@ -108,6 +112,11 @@ class Delivery:
         )
 
     @property
+    def memory_for_planes(self) -> float:
+        """The bytes that the views of the frames leave for the tiles."""
+        return self.memory - memory_for_views(self.memory)
+
+    @property
     def sinks(self) -> list[Sink]:
         """The image, then the standard deviation and the samples if they are asked for."""
         extras = [*([] if self.std is None else [self.std]), *([] if self.samples is None else self.samples)]
@@ -120,9 +129,9 @@ class Delivery:
 
 def memory_for_views(memory: Any) -> float:
     """Check the `memory` keyword, and return the share that views of the frames get. The tiles' planes get the rest."""
-    if not (isinstance(memory, Real) and float(memory) >= 1e7):
+    if not (isinstance(memory, Real) and float(memory) >= _LEAST_MEMORY):
         raise ValueError(f"memory must be a number of bytes, at least 1e7, not {memory!r}")
-    return 0.4 * float(memory)
+    return _FOR_VIEWS * float(memory)
 
 
 def _asks_to_stop(callback: Callback | None, state: State) -> bool:

@@ -22,6 +22,9 @@ from fastsr.solvers.minimize import Status
 from fastsr.tiling.extent import unseen
 from fastsr.tiling.tiles import with_halo
 
+_TRUST_SAMPLES = 50  # pixels along each side of a view, on which a frame's trust is counted
+_TRUSTED = 0.25  # of its usual weight, which a sample must keep to count as trusted
+
 
 @dataclass(frozen=True, eq=False)
 class Job:
@@ -140,14 +143,14 @@ def _pixels(estimate: Estimate, job: Job, part: tuple[slice, slice]) -> list[Arr
 
 def _trusted(burst: Burst, plan: Plan, weighed: Weighed, box: Box) -> Array:
     """Count, in a sample of each view's pixels within a box, those that kept their weight and those usable."""
-    step = max(int(np.sqrt(weighed.weights[0].size) / 50), 2) | 1
-    camera, masks, some = plan.camera, weighed.batch.views.weights, np.s_[:, ::step, ::step]
+    step = max(int(np.sqrt(weighed.weights[0].size) / _TRUST_SAMPLES), 2) | 1
+    camera, masks, sample = plan.camera, weighed.batch.views.weights, np.s_[:, ::step, ::step]
     within = weighed.sampler.every(step).within(np.column_stack([box.corner, box.stop]).ravel() - 0.5, burst.module)
     usual = burst.module.asarray(camera.weights[weighed.batch.frames, None, None])
-    usual = usual if masks is None else usual * masks[some]
+    usual = usual if masks is None else usual * masks[sample]
     usable = within & (usual > 0)
-    kept = usable & (weighed.weights[some] >= usual / 4)
-    return np.stack([to_module(each.sum(axis=(1, 2))) for each in (kept, usable)], axis=1)
+    trusted = usable & (weighed.weights[sample] >= _TRUSTED * usual)
+    return np.stack([to_module(each.sum(axis=(1, 2))) for each in (trusted, usable)], axis=1)
 
 
 def _owned_weights(plan: Plan, tile: Box, frame: int, origin: Array, weights: Array) -> Piece:

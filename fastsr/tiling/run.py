@@ -64,18 +64,18 @@ def solve_tiles(burst: Burst, plan: Plan, delivery: Delivery) -> Outcome:
                 _fill(array, pieces)
     # Sums are taken in a fixed order, whichever tile was finished first.
     outcome = _outcome([reports[tile] for tile in tiles], replace(motion, matrices=matrices, nodes=nodes), weights)
-    return replace(
-        outcome, weight_map=delivery.executor.call(weight_map, burst, plan) if delivery.map_weights else None
-    )
+    if delivery.map_weights:
+        return replace(outcome, weight_map=delivery.executor.call(weight_map, burst, plan))
+    return outcome
 
 
 def _with_settled_flow(burst: Burst, plan: Plan, delivery: Delivery) -> Plan:
     """Return the plan with its flow refined all over. The image's tiles then share one motion, and have thin halos."""
     for_views, motion = memory_for_views(delivery.memory), plan.camera.motion
     burst, rough = for_settling(burst, plan)
-    side = tile_side(burst, rough, delivery.memory - for_views, prefer_whole=False)
+    side = tile_side(burst, rough, delivery.memory_for_planes, prefer_whole=False)
     tiles = split(rough.grid.output.image_shape, side, None)
-    room, nodes = _room(burst, rough, delivery.memory - for_views, tiles), np.array(motion.nodes)
+    room, nodes = _room(burst, rough, delivery.memory_for_planes, tiles), np.array(motion.nodes)
     job = Job(rough, (), for_views / min(room, len(tiles), _SHARING))
     with closing(delivery.executor.solve(settle_tile, burst, job, tiles, (), room)) as settling:
         for _, solved in settling:
@@ -92,8 +92,7 @@ def _room(burst: Burst, plan: Plan, memory: float, tiles: list[Box]) -> int:
 def _tiles(burst: Burst, plan: Plan, delivery: Delivery) -> list[Box]:
     # A callback wants whole images, and tiles that find their own steps differ a little at their seams.
     whole = delivery.callback is not None or not _rehearses(plan, delivery)
-    memory = delivery.memory - memory_for_views(delivery.memory)
-    side = delivery.tile or tile_side(burst, plan, memory, prefer_whole=whole)
+    side = delivery.tile or tile_side(burst, plan, delivery.memory_for_planes, prefer_whole=whole)
     return split(plan.grid.output.image_shape, side, delivery.image.chunks)
 
 
@@ -120,7 +119,7 @@ def _job(burst: Burst, plan: Plan, delivery: Delivery, tiles: list[Box]) -> tupl
         plan = replace(plan, joint=False)  # one tile does not see enough to fit a matrix
 
     # The posterior takes about twice as much. Smaller tiles would make room for it, but change the image.
-    room = _room(burst, plan, (delivery.memory - for_views) / min(len(delivery.sinks), 2), tiles)
+    room = _room(burst, plan, delivery.memory_for_planes / min(len(delivery.sinks), 2), tiles)
     samples = 0 if delivery.samples is None else len(delivery.samples)
     memory = for_views / min(room, len(tiles), _SHARING)
     uncertainty = delivery.std is not None
@@ -184,7 +183,7 @@ def _outcome(reports: list[Report], motion: Motion, weights: Array | None) -> Ou
     for report in reports:
         if report.costs:
             costs += np.pad(report.costs, (0, len(costs) - len(report.costs)), "edge")
-    kept, usable = np.sum([report.trusted for report in reports], axis=0).T
+    trusted, usable = np.sum([report.trusted for report in reports], axis=0).T
     unfinished = [report.status for report in reports if report.status != "converged"]
     status = unfinished[0] if unfinished else "converged"
-    return Outcome(motion, weights, kept / np.maximum(usable, 1e-30), costs, status, len(reports))
+    return Outcome(motion, weights, trusted / np.maximum(usable, 1e-30), costs, status, len(reports))

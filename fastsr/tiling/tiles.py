@@ -12,13 +12,18 @@ from fastsr.solve.region import margin_for
 _REACH = 8  # frame pixels beyond which a sample hardly matters to a pixel
 _PLANES, _BUFFERS = 9, 6  # arrays of the image's size that are alive at once for one group of frames, and the solver's
 _CACHED = 800  # the side of a tile whose planes about fit in the processor's cache
+_GROUP_PLANES = 6  # more arrays for each further group
+_GPU_SIDE, _GPU_PLANES = 8, 3  # times: the side of a tile on a GPU, and its arrays, against those on the CPU
+_HALO_MARGINS = 4  # margins of the blur that a halo has besides the `_REACH`
+_HALOS = 12  # the least side in halos that the cache may ask for; halos then add a third to the work
+_LEAST_SIDE = 64  # output pixels, however little memory there is
 
 
 def halo(plan: Plan) -> int:
     """Return how many pixels beyond a tile must be solved with it for its seams not to show."""
     reach = _REACH + (2 * plan.camera.motion.spacing if plan.joint or plan.flow_rounds else 0)
     output = plan.grid.output
-    return int(reach * output.scale.max()) + 4 * (margin_for(plan.camera.psfs, output) - 1)
+    return int(reach * output.scale.max()) + _HALO_MARGINS * (margin_for(plan.camera.psfs, output) - 1)
 
 
 def with_halo(tile: Box, plan: Plan) -> Box:
@@ -36,22 +41,25 @@ def bytes_per_pixel(burst: Burst, plan: Plan) -> int:
     groups = len(plan.camera.groups(burst.shape, plan.grid.scale))
     # Where planes are solved one at a time, the solver's buffers hold only one.
     apart = plan.ftol and burst.mosaic is None and isinstance(plan.prior, Markov) and not plan.motion_error
-    planes = (_PLANES + 6 * (groups - 1)) * burst.planes + _BUFFERS * (1 if apart else burst.planes)
+    planes = (_PLANES + _GROUP_PLANES * (groups - 1)) * burst.planes + _BUFFERS * (1 if apart else burst.planes)
     planes *= plan.grid.oversampling**2
-    return planes * burst.dtype.itemsize * (1 if burst.device == "cpu" else 3)
+    return planes * burst.dtype.itemsize * (1 if burst.device == "cpu" else _GPU_PLANES)
 
 
 def tile_side(burst: Burst, plan: Plan, memory: float, *, prefer_whole: bool) -> int:
     """Return the side of tiles whose planes fit in `memory`. Those that stay in the cache are fastest."""
     spare, shape, pixels = halo(plan), plan.grid.output.image_shape, memory / bytes_per_pixel(burst, plan)
-    cached = (_CACHED if burst.device == "cpu" else 8 * _CACHED) // plan.grid.oversampling
+    cached = (_CACHED if burst.device == "cpu" else _GPU_SIDE * _CACHED) // plan.grid.oversampling
     if np.prod(shape) <= (pixels if prefer_whole else min(pixels, 2 * cached**2)):
         return max(shape)
-    return max(min(int(np.sqrt(pixels)) - 2 * spare, max(cached, 12 * spare)), 64)
+    return max(min(int(np.sqrt(pixels)) - 2 * spare, max(cached, _HALOS * spare)), _LEAST_SIDE)
 
 
 def split(shape: Shape, side: int, multiple: Shape | None) -> list[Box]:
-    """Return tiles of at most about `side` pixels a side: equal ones, or ones whose edges are multiples of a shape."""
+    """Return equal tiles of at most `side` pixels a side, or ones whose edges are multiples of a shape.
+
+    Those are never smaller than that shape, whatever the `side`.
+    """
     if multiple is None or side >= max(shape):
         edges = [np.linspace(0, size, -(-size // side) + 1).round().astype(int) for size in shape]
     else:
