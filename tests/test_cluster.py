@@ -65,6 +65,16 @@ def test_pixels_do_not_pass_through_the_client(client, burst, tmp_path, monkeypa
     assert reads <= 1  # one window gives the levels of the frames
 
 
+def test_tiles_that_share_a_chunk_are_written_by_the_client(client, burst, tmp_path, monkeypatch):
+    out = zarr.create_array(tmp_path / "out.zarr", shape=(320, 400), dtype="f4", chunks=(320, 400))
+    written, write = [], zarr.Array.__setitem__
+    monkeypatch.setattr(
+        zarr.Array, "__setitem__", lambda *arguments: written.append(arguments[2].size) or write(*arguments)
+    )
+    result = super_resolve(burst.frames, 5, out=out, tile=200, memory=1e7, client=client)
+    assert (len(written), sum(written)) == (result.tiles, out.size) == (4, 320 * 400)
+
+
 def test_workers_write_to_a_store(client, burst, tmp_path):
     with fastsr.io.create(tmp_path / "out.npy", (320, 400), dtype=np.float32) as store:
         assert super_resolve(burst.frames, 5, out=store, tile=256, client=client).tiles == 4

@@ -207,6 +207,14 @@ def test_the_image_goes_straight_to_out(burst, in_memory, kind, tile, tmp_path):
         assert_seamless(out[:, :], in_memory)
 
 
+@pytest.mark.parametrize("layout", [{"chunks": (600, 800)}, {"chunks": (100, 100), "shards": (600, 800)}], ids=str)
+def test_large_chunks_of_out_do_not_override_the_memory(wide, layout):
+    out = zarr.create_array({}, shape=(600, 800), dtype="f4", **layout)
+    result, expected = (super_resolve(wide, 2, out=each, memory=2e7) for each in (out, None))
+    assert result.tiles == expected.tiles > 1
+    assert_array_equal(out[:], expected.image)
+
+
 def test_progress_counts_the_tiles(burst):
     states = []
     result = super_resolve(burst.frames, 2, tile=64, progress=states.append)

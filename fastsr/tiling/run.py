@@ -45,7 +45,7 @@ def solve_tiles(burst: Burst, plan: Plan, delivery: Delivery) -> Outcome:
     for decision in plan.decisions:
         _log.info("%s", decision)
     plan = _with_settled_flow(burst, plan, delivery) if plan.flow_rounds else plan
-    tiles = _tiles(burst, plan, delivery)
+    tiles, delivery = _tiled(burst, plan, delivery)
     _log.info("%s", _tiling(tiles, delivery))
     job, room = _job(burst, plan, delivery, tiles)
     reports = _resumed(burst, job, delivery, tiles)
@@ -83,17 +83,29 @@ def _with_settled_flow(burst: Burst, plan: Plan, delivery: Delivery) -> Plan:
     return replace(plan, camera=replace(plan.camera, motion=replace(motion, nodes=nodes)), flow_rounds=0)
 
 
+def _need(burst: Burst, plan: Plan, tiles: list[Box]) -> float:
+    """Return the bytes that the planes of the largest tile take."""
+    return float(max(np.prod(np.add(tile.shape, 2 * halo(plan))) for tile in tiles)) * bytes_per_pixel(burst, plan)
+
+
 def _room(burst: Burst, plan: Plan, memory: float, tiles: list[Box]) -> int:
     """Return how many tiles fit in the memory at once."""
-    need = max(np.prod(np.add(tile.shape, 2 * halo(plan))) for tile in tiles) * bytes_per_pixel(burst, plan)
-    return max(int(memory // need), 1) if burst.device == "cpu" else 1
+    return max(int(memory // _need(burst, plan, tiles)), 1) if burst.device == "cpu" else 1
 
 
-def _tiles(burst: Burst, plan: Plan, delivery: Delivery) -> list[Box]:
+def _tiled(burst: Burst, plan: Plan, delivery: Delivery) -> tuple[list[Box], Delivery]:
+    """Return tiles of whole chunks of the image, unless those would be too large for the memory.
+
+    Tiles then share chunks, so the delivery comes back with an image that only this process writes to.
+    """
     # A callback wants whole images, and tiles that find their own steps differ a little at their seams.
     whole = delivery.callback is not None or not _rehearses(plan, delivery)
-    side = delivery.tile or tile_side(burst, plan, delivery.memory_for_planes, prefer_whole=whole)
-    return split(plan.grid.output.image_shape, side, delivery.image.chunks)
+    memory, shape = delivery.memory_for_planes, plan.grid.output.image_shape
+    side = delivery.tile or tile_side(burst, plan, memory, prefer_whole=whole)
+    tiles = split(shape, side, delivery.image.chunks)
+    if max(tiles[0].shape) <= side or _need(burst, plan, tiles) <= memory:
+        return tiles, delivery
+    return split(shape, side, None), replace(delivery, image=replace(delivery.image, chunks=None))
 
 
 def _tiling(tiles: list[Box], delivery: Delivery) -> Decision:
