@@ -86,3 +86,20 @@ def test_decimating_reads_the_full_blur_and_expanding_is_its_adjoint(steps):
     spaced[:: steps[0], :: steps[1]] = coarse
     assert_allclose(decimated, signal.correlate2d(fine, kernel, "valid")[:: steps[0], :: steps[1]], atol=1e-12)
     assert_allclose(expanded, signal.convolve2d(spaced, kernel), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("channels", "mosaic", "planes", "stencil_planes", "message"),
+    [
+        (3, None, 1, 1, "3 planes, but the image has 1"),
+        (1, None, 3, 1, "1 planes, but the image has 3"),
+        (1, [[0, 1], [1, 2]], 1, 3, "3 planes, but the image has 1"),
+        (1, [[0, 1], [1, 2]], 3, 1, "the stencil must have shape"),
+    ],
+)
+def test_the_fold_refuses_planes_that_do_not_fit_the_views(channels, mosaic, planes, stencil_planes, message):
+    sampler = Sampler(Motion(MATRICES), SHAPE, SHAPE, np.eye(3), mosaic=mosaic)
+    fold = Fold.empty(Blur.gaussian(0.0), SHAPE, planes, stencil_planes)
+    with pytest.raises(ValueError, match=message):
+        fold.add(sampler, np.ones((len(MATRICES), channels, *SHAPE), np.float32))
+    assert not fold.sums.any()

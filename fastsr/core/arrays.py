@@ -21,6 +21,11 @@ MOST_PIXELS = 2**31 - 1
 MEDIAN_TO_SIGMA = 1.4826
 """The standard deviation of Gaussian noise over its median absolute value: one over the normal quantile of 3/4."""
 
+MEAN_TO_SIGMA = 1.25
+"""The same over its mean absolute value: about the root of pi / 2."""
+
+_LARGEST_BLOCK = 31e6  # bytes: just under the most to which glibc adapts
+
 
 def working_type(dtype: DTypeLike) -> np.dtype[Any]:
     """Return `dtype`, which must be float32 or float64."""
@@ -60,10 +65,15 @@ def require_positive(owner: object, *names: str, most: float = np.inf) -> None:
             raise ValueError(f"the {name} of {type(owner).__name__} must be a positive number{limit}, not {value!r}")
 
 
+def spread(frames: Array, count: int) -> Array:
+    """Return up to `count` frames at even steps from the first to the last."""
+    return np.asarray(frames[np.unique(np.linspace(0, len(frames) - 1, count).astype(int))])
+
+
 def expect_temporaries(size: float) -> None:
     """Let the allocator know that about `size` bytes will be taken and freed again and again.
 
     glibc hands freed memory back to the system, and faults it in anew, until it has once seen a block of that size
     (up to 32 MB) freed. On a small image those faults take a quarter of the time. The block is never touched.
     """
-    np.empty(int(min(size, 31e6)), np.uint8)
+    np.empty(int(min(size, _LARGEST_BLOCK)), np.uint8)

@@ -6,10 +6,9 @@ A scene does that only by chance, and the differences of frames do not even repe
 
 import numpy as np
 
-from fastsr.core.arrays import Array
+from fastsr.core.arrays import Array, spread
 from fastsr.core.devices import to_module
 from fastsr.model.burst import Burst
-from fastsr.registration.reference import spread
 
 # Blocks of 8 pixels that kept only their first 7, 6 or 5 waves in compression look enlarged too.
 _LEAST, _OF_BLOCKS, _MOST = 1.4, 8 / 5, 6.1

@@ -13,8 +13,11 @@ from fastsr.kernels.simd.memory import load, scratch, store, zeros
 
 TERMS = 11
 """The eight entries of a homography's change, row by row; the gain; the offset; the residual."""
+ENTRIES, SHIFT_X, SHIFT_Y, GAIN, OFFSET, RESIDUAL = 8, 2, 5, 8, 9, 10
+"""How many terms the homography has, and the places of single terms. That of the offset is the constant one."""
 
 _HELD = 16 * WIDTH  # samples that are gathered before their products are summed
+_ALIASED = 0.1  # the share of the square of what the tolerated displacement explains that counts as noise
 
 
 @helper
@@ -38,7 +41,7 @@ def linearise(
     residual = value - camera[view, 1] - level * gain
     edge, noise = (slope_y * slope_y + slope_x * slope_x) * camera[view, 3] ** 2, camera[view, 2] ** 2
     # Errors grow with the slope, through aliasing and photon noise, so the steepest samples must not rule.
-    root = (edge + noise) / (edge + noise + residual * residual) * sqrt(noise / (edge * 0.1 + noise))
+    root = (edge + noise) / (edge + noise + residual * residual) * sqrt(noise / (edge * _ALIASED + noise))
     return level, slope_y, slope_x, residual, root
 
 

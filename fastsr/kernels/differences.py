@@ -31,7 +31,9 @@ def _slopes(before: Lanes, here: Lanes, after: Lanes, potential: Potential) -> t
 
 
 @helper
-def _some(image: NDArray[Any], at: int, steps: tuple[int, int], count: int, potential: Potential) -> tuple[Lanes, ...]:
+def _slopes_at(
+    image: NDArray[Any], at: int, steps: tuple[int, int], count: int, potential: Potential
+) -> tuple[Lanes, ...]:
     before, after = load(image, at - steps[0], count), load(image, at + steps[1], count)
     return _slopes(before, load(image, at, count), after, potential)
 
@@ -56,11 +58,11 @@ def _row(
     steps, column = (step * has_last, step * has_next), rim
     firsts = seconds = squares = zeros(image)
     while column + WIDTH <= width - rim:  # with a constant count, the loads need no branch
-        backward, forward, a, b, c = _some(image, origin + column, steps, WIDTH, potential)
+        backward, forward, a, b, c = _slopes_at(image, origin + column, steps, WIDTH, potential)
         store(out, at + column, WIDTH, backward)
         store(out, at + gap + column, WIDTH, forward)
         firsts, seconds, squares, column = firsts + a, seconds + b, squares + c, column + WIDTH
-    backward, forward, a, b, c = _some(image, origin + column, steps, width - rim - column, potential)
+    backward, forward, a, b, c = _slopes_at(image, origin + column, steps, width - rim - column, potential)
     store(out, at + column, WIDTH, backward)
     store(out, at + gap + column, WIDTH, forward)
     energy = float(total(((firsts + a) * first + (seconds + b) * second) * 2.0 + (squares + c) * potential[4]))

@@ -140,9 +140,8 @@ def _stencil_row(
     above, here, below = ((row - 1) & 3) * stride + WIDTH, (row & 3) * stride + WIDTH, ((row + 1) & 3) * stride + WIDTH
     for column in range(0, width, WIDE):
         index, count = origin + row * width + column, width - column
-        store(
-            out, at + column, count, tied(stencil, index, count, blurred, above + column, here + column, below + column)
-        )
+        value = tied(stencil, index, count, blurred, above + column, here + column, below + column)
+        store(out, at + column, count, value)
 
 
 @kernel

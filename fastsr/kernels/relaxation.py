@@ -11,13 +11,14 @@ from fastsr.kernels.simd.memory import load, scratch, store
 
 # The planes of one view, each with a frame of nodes that nothing is tied to. The products are the last five.
 _Y, _X, _OLD_Y, _OLD_X, _ABOVE, _LEFT, _PRODUCTS, _PLANES = 0, 1, 2, 3, 4, 5, 6, 11
-_OVERSHOOT = 1.6
+_OVERSHOOT = 1.6  # the factor of over-relaxation; 1 is plain Gauss-Seidel, and from 2 on it diverges
 _RETYING = 5  # sweeps after which the ties follow the flow
 
 
 @helper
 def _power(value: Lanes, exponent: float) -> Lanes:
     """Return a power from 0 to 2, to a sixteenth, as a product of roots."""
+    # The exponent in fixed point, with 16 for one. Each bit from the highest on stands for one more square root.
     result, bits = value * 0.0 + 1.0, int(exponent * 16 + 0.5)
     while bits:
         result = result * value if bits & 16 else result
@@ -63,8 +64,8 @@ def relax(
     """Write `new` (view, 2, row, col) after over-relaxed Gauss-Seidel sweeps; the evidence was gathered at `old`.
 
     Neighbouring nodes are tied by `stiffness`, and ever less once they differ by more than `softening`, the more so
-    the greater `loosening` is, so that the flow may jump at the edge of a moving thing. No node
-    moves further than about `furthest`.
+    the greater `loosening` is, so that the flow may jump at the edge of a moving thing. No node moves further than
+    about `furthest`.
     """
     _, _, rows, columns = new.shape
     stride = (columns // WIDTH + 1) * WIDTH

@@ -17,6 +17,8 @@ CENTRE, RIGHT, DOWN, DIAGONAL = range(4)
 Rows = tuple[Indices, Indices, Lanes, Lanes]
 """The flat indices of the upper and the lower row of a sample's cell, and its share in each."""
 
+_ROUNDING = 0.01  # image pixels by which a band is widened, so that rounding loses no sample at its edge
+
 
 @kernel
 def sample(
@@ -126,8 +128,8 @@ def fold(
     for first in range(start, stop, band):
         last = min(first + band, stop)
         for view in range(count):
-            low = (first - 1 if first else geometry.bounds[view, 0]) - reach - 0.01
-            high = (last if last < image.shape[1] else geometry.bounds[view, 1]) + reach + 0.01
+            low = (first - 1 if first else geometry.bounds[view, 0]) - reach - _ROUNDING
+            high = (last if last < image.shape[1] else geometry.bounds[view, 1]) + reach + _ROUNDING
             (a, b, c, d, e, f), gain = _rows_between(geometry, view, low, high), lighting[view, 0]
             row_start, row_stop = clip_range(FIRST, height, b, c + max(a * width, 0.0))
             for row in range(*clip_range(row_start, row_stop, e, f + max(d * width, 0.0))):

@@ -32,10 +32,14 @@ Row = tuple[float, ...]
 
 SIDE = 5
 """The side of the neighbourhood."""
+LEAST_VARIANCE = 0.25
+"""Of that at LEVEL: however dark a sample is, it has this much."""
 
 _AREA = SIDE * SIDE
 _CLIP = 16.0  # tolerances; this keeps one wild pixel from condemning its neighbours
 _BESIDE = 0.1  # the share of its neighbours' steepness that excuses one sample, on a ridge or next to a star
+_OVERRULED = 2.0  # deviations by which the image exceeds a clipped sample that has a quarter of its weight left
+_GHOST = 4  # times SPIKE, beyond which the weight falls with the squared residual once more
 _POWER, _SQUARE, _BASE, _VARIANCE, _STEEPNESS, _CLIPPED, _SIGNED, _LINES = range(8)
 
 
@@ -83,8 +87,8 @@ def evidence(
     mask: Lanes, level: Lanes, square: Lanes, signed: Lanes, steepness: Lanes, beyond: Lanes, verdict: Lanes, given: Row
 ) -> tuple[Lanes, ...]:
     """Return a sample's plain weight and its variance, then the steepness and residuals that its neighbours see."""
-    growth, change = max((level - given[LEVEL]) * given[SLOPE] + 1.0, 0.25), max(-verdict, 0.0)
-    binding = given[VARIANCE] / (beyond * beyond * 0.25 + given[VARIANCE])
+    growth, change = max((level - given[LEVEL]) * given[SLOPE] + 1.0, LEAST_VARIANCE), max(-verdict, 0.0)
+    binding = given[VARIANCE] / (beyond * beyond * (1 / _OVERRULED**2) + given[VARIANCE])
     weight = mask * binding * binding * (given[SHARE] / given[VARIANCE])
     leniency = max(verdict, 0.0) + change * given[PROTECTION] + 1.0
     variance, steepness = growth * leniency * given[VARIANCE], steepness * leniency
@@ -113,7 +117,7 @@ def judge(
     trust *= trust
     if given[BIAS] < np.inf:
         # Far past the tolerance even a small weight would leave a ghost.
-        trust *= min((noise + displaced) * (4 * given[SPIKE]) / (square + 1e-30), 1.0)
+        trust *= min((noise + displaced) * (_GHOST * given[SPIKE]) / (square + 1e-30), 1.0)
     weight = base * trust * variance / (variance + edges * given[FLOW_ERROR] ** 2)
     if given[ROUNDING] > 0:
         distance = sqrt(square * base)
@@ -172,18 +176,17 @@ def weigh(
                         parts = compare(image, channel * size, sample, value, 1 / channels, precisions[channel], given)
                         for part, line in enumerate((_POWER, _SQUARE, _VARIANCE, _STEEPNESS, _SIGNED, _BASE)):
                             target = slot + line * stride + column
-                            store(
-                                ring, target, WIDTH, load(ring, target, WIDTH) + parts[part] if channel else parts[part]
-                            )
+                            summed = load(ring, target, WIDTH) + parts[part] if channel else parts[part]
+                            store(ring, target, WIDTH, summed)
             for column in range(0, width, WIDTH):
                 sample = placed(located, column)
                 mask, at = sample[3] * np.float64(inside), slot + column
                 if masks.shape[0] and inside:
                     mask *= load(masks, (view * height + row) * width + column, width - column)
                 level, square = load(ring, at + _VARIANCE * stride, WIDTH), load(ring, at + _SQUARE * stride, WIDTH)
-                said = zeros(views)
+                ruling = zeros(views)
                 if verdict.size:
-                    said = gather_corners(verdict, FIRST, FIRST, sample[0])[0]
+                    ruling = gather_corners(verdict, FIRST, FIRST, sample[0])[0]
                     _fetch_ahead(verdict, FIRST, sample)
                 lines = evidence(
                     mask,
@@ -192,7 +195,7 @@ def weigh(
                     load(ring, at + _SIGNED * stride, WIDTH),
                     load(ring, at + _STEEPNESS * stride, WIDTH),
                     load(ring, at + _BASE * stride, WIDTH),
-                    said,
+                    ruling,
                     given,
                 )
                 for line in range(_BASE, _LINES):

@@ -68,9 +68,8 @@ class Blur:
                 part = (part + columns * part[:, ::-1]) / 4
                 if np.linalg.norm(part) > least:
                     down, strengths, right = np.linalg.svd(part)
-                    terms += [
-                        (down[:, rank] * strengths[rank], right[rank]) for rank in np.flatnonzero(strengths > least)
-                    ]
+                    ranks = np.flatnonzero(strengths > least)
+                    terms += [(down[:, rank] * strengths[rank], right[rank]) for rank in ranks]
         return cls(terms, dtype)
 
     def _packed(self, adjoint: bool) -> filtering.Terms:
@@ -100,9 +99,8 @@ class Blur:
         rows = range(height) if rows is None else rows
         out = module_of(image).empty((*image.shape[:-2], len(rows), width), image.dtype) if out is None else out
         arguments = image.reshape(-1, height, width), self.backward if adjoint else self.forward, rows.start, rows.step
-        parallel.run(
-            filtering.blur, out.size // width, out.size * self.work, *arguments, out.reshape(-1, len(rows), width)
-        )
+        planes = out.reshape(-1, len(rows), width)
+        parallel.run(filtering.blur, out.size // width, out.size * self.work, *arguments, planes)
         return out
 
     def decimate(self, fine: Array, steps: Array, out: Array) -> None:

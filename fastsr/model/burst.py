@@ -27,6 +27,10 @@ _CHUNK = 1 << 17  # values that are converted at once, so that they stay in the 
 _HEAVIEST = 30.0  # the most that a mask counts, in full weights; a few heavier samples would stall the solver
 _THINNED = 0.75  # the density below which a burst is thinned
 _THINNEST = 0.05  # the share of the pixels around a place below which it counts as a gap
+_MOST_FILLING = 2  # frame pixels: the greatest sigma that a thumbnail is given to bridge the gaps of a thinned burst
+_SMALL_WINDOW = 50_000  # pixels up to which windows are read on one thread
+_BATCH = STRIP // 16  # pixels of small frames that are made into thumbnails together
+_FAINT = 0.1  # the weight up to which a pixel of a thumbnail is left out of its statistics
 
 
 class Views(NamedTuple):
@@ -45,6 +49,10 @@ class Views(NamedTuple):
     def grey(self) -> Array:
         """Return the (view, row, col) mean of the channels. That of one channel is no copy."""
         return self.values[:, 0] if self.values.shape[1] == 1 else np.asarray(self.values.mean(axis=1))
+
+    def usable(self) -> Array:
+        """Return which (view, row, col) pixels of thumbnails have enough weight to count in their statistics."""
+        return np.ones(self.values[:, 0].shape, bool) if self.weights is None else self.weights > _FAINT
 
     def below(self, ceiling: float) -> "Views":
         """Return the views with the samples masked that reach a ceiling in any channel."""
@@ -222,10 +230,12 @@ class Burst:
                 masks[view] = to_module(mask, module)
                 module.copyto(out, 0, where=masks[view] == 0)
 
-        self.each(read, len(frames), values.size * 2 if shape[0] * shape[1] > 50_000 else 0)
-        weights = module.ones((len(frames), *shape), self.dtype) if masks else None
-        for view, mask in masks.items() if weights is not None else ():
-            weights[view] = self.weights_of(mask)  # type: ignore[index]
+        self.each(read, len(frames), values.size * 2 if shape[0] * shape[1] > _SMALL_WINDOW else 0)
+        if not masks:
+            return Views(values, None)
+        weights = module.ones((len(frames), *shape), self.dtype)
+        for view, mask in masks.items():
+            weights[view] = self.weights_of(mask)
         return Views(values, weights)
 
     def weights_of(self, mask: Array) -> Array:
@@ -240,20 +250,19 @@ class Burst:
         """Return a normalised (plane, row, col) image in the units and the layout of the frames."""
         module = module_of(image)
         result: Array = module.empty(self.output_shape((image.shape[1], image.shape[2])), self.dtype)
-        units, centres = (
-            np.broadcast_to(each, len(image)).tolist() for each in (self.levels.units, self.levels.centres)
-        )
+        units = np.broadcast_to(self.levels.units, len(image)).tolist()
+        centres = np.broadcast_to(self.levels.centres, len(image)).tolist()
         for plane, values in enumerate(image):  # all at once, NumPy's inner loop would run along the few channels
             np.add(values * units[plane], centres[plane], out=result[..., plane] if self.has_channels else result)
         return result
 
     def thumbnails(self, frames: Array, step: int, sigma: float) -> Views:
         """Return every `step`-th pixel of whole frames, grey and blurred, in float32 on the host."""
-        sigma = max(sigma, min(_THINNED / self.density, 2)) if self.thinned else sigma
+        sigma = max(sigma, min(_THINNED / self.density, _MOST_FILLING)) if self.thinned else sigma
         blur, (height, width) = Blur.gaussian(sigma**2), self.shape
         shape = len(frames), 1, -(-height // step), -(-width // step)
         sums, totals = np.empty(shape, np.float32), np.ones(shape, np.float32)
-        rows, together = max(STRIP // width // step, 1) * step, max(STRIP // 16 // (height * width), 1)
+        rows, together = max(STRIP // width // step, 1) * step, max(_BATCH // (height * width), 1)
         source = self.on("cuda" if self.stack.on_device else "cpu").in_grey()
 
         def shrink(piece: int) -> None:
@@ -263,11 +272,12 @@ class Burst:
                 grey, weights = source.views(frames[chosen], np.tile((first, 0), (together, 1)), (last - first, width))
                 self.levels.tame(grey[:, 0], weights)
                 grey = grey.astype(np.float32, copy=False)
-                kept = range(top - first, min(top + rows, height) - first, step)
-                place = np.s_[chosen, :, top // step : top // step + len(kept)]
+                sampled = range(top - first, min(top + rows, height) - first, step)
+                place = np.s_[chosen, :, top // step : top // step + len(sampled)]
                 if weights is not None:
-                    totals[place] = to_module(blur((weights[:, None] > 0).astype(np.float32), rows=kept)[..., ::step])
-                sums[place] = to_module(blur(grey, rows=kept)[..., ::step])
+                    usable = (weights[:, None] > 0).astype(np.float32)
+                    totals[place] = to_module(blur(usable, rows=sampled)[..., ::step])
+                sums[place] = to_module(blur(grey, rows=sampled)[..., ::step])
 
         self.each(shrink, -(-len(frames) // together), len(frames) * height * width * 3)
         if totals.min() > 0.999:

@@ -9,6 +9,7 @@ from fastsr.core.devices import module_of, to_module
 
 _DEAD = 0.05  # of the usual response. Dividing by less would leave twenty times the noise
 _WILD = 2.0  # times the usual response, from which a pixel has no say in the level of a flat
+_USUAL = 0.75  # the quantile that stands for the usual response, even if half of a flat is dark
 _HOT = 0.5  # of the saturation. A pixel that less light clips is hot, and is masked where it is clipped
 _STRIP = 1 << 22  # samples of all frames of a stack that are combined at once
 _SAMPLE = 200  # rows and columns on which the level of a flat is measured, about
@@ -51,10 +52,10 @@ def _frames(given: Any, shape: tuple[int, ...], name: str) -> Any:
     stack = given if hasattr(given, "shape") else np.asarray(list(given))
     if np.dtype(stack.dtype).kind not in "uif":
         raise TypeError(f"{name} must hold real numbers, not {stack.dtype}")
-    if (found := tuple(stack.shape)) in (shape, shape[:2]):
+    if (actual := tuple(stack.shape)) in (shape, shape[:2]):
         return to_module(stack[:])[None]
-    if found[1:] not in (shape, shape[:2]) or not found[0]:
-        raise ValueError(f"{name} must be a frame of shape {shape} or a stack of them, not {found}")
+    if actual[1:] not in (shape, shape[:2]) or not actual[0]:
+        raise ValueError(f"{name} must be a frame of shape {shape} or a stack of them, not {actual}")
     return stack
 
 
@@ -88,6 +89,6 @@ def _response(flats: Any, pitch: int) -> Array:
 def _level(values: Array) -> float:
     """Return the mean of those values that are neither dead nor wild."""
     values = values[np.isfinite(values)].astype(float)
-    if not values.size or not (middle := np.quantile(values, 0.75)) > 0:
+    if not values.size or not (usual := np.quantile(values, _USUAL)) > 0:
         raise ValueError("flat must be an image of even light, but most of it is not above zero")
-    return float(values[(values > _DEAD * middle) & (values < _WILD * middle)].mean())
+    return float(values[(values > _DEAD * usual) & (values < _WILD * usual)].mean())

@@ -73,9 +73,8 @@ class Camera:
         """For how much each frame counts besides: less if it repeats another, or if more light makes it noisier."""
         gains, offsets = self.lighting.table.T
         growth = self.noise.growth(gains * self.noise.level + offsets)
-        return np.asarray(
-            np.median(growth[self.frames]) / growth * (1 if self.noise.shares is None else self.noise.shares)
-        )
+        independence = 1 if self.noise.shares is None else self.noise.shares
+        return np.asarray(np.median(growth[self.frames]) / growth * independence)
 
     @property
     def independent(self) -> float:

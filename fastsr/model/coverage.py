@@ -11,13 +11,15 @@ from fastsr.model.sampler import Sampler
 STILL = 0.03
 """Frames whose `phase_spread` is less sample the same points."""
 
+_PLACES = 5  # along each side of the output, at which phases are taken
+
 
 def phases(motion: Motion, grid: Grid, pitch: float) -> Array:
-    """Return where each frame's pixels lie between the reference's, from 0 to 1, as (K, place, 2) at 25 places.
+    """Return where each frame's pixels lie between the reference's, from 0 to 1, as (K, place, 2).
 
     Pixels of one colour lie `pitch` apart.
     """
-    places = grid.box.corner + (np.indices((5, 5)).reshape(2, -1).T + 0.5) / 5 * grid.box.shape - 0.5
+    places = grid.box.corner + (np.indices((_PLACES, _PLACES)).reshape(2, -1).T + 0.5) / _PLACES * grid.box.shape - 0.5
     pixels = np.rint(transform(np.linalg.inv(motion.matrices), places) / pitch) * pitch
     return np.asarray((motion.apply(pixels) / pitch + 0.5) % 1)
 
@@ -40,10 +42,9 @@ def density(motion: Motion, grid: Grid) -> Array:
     counts = np.zeros((1, *grid.image_shape), np.float32)
     bounds = (-0.5, grid.image_shape[0] - 0.5, -0.5, grid.image_shape[1] - 0.5)
     ones = np.ones((1, 1, *grid.frame_shape), np.float32)
-    for frame in range(len(motion)):
-        Sampler(
-            motion, grid.frame_shape, grid.image_shape, grid.placement, frames=np.array([frame]), bounds=bounds
-        ).fold(ones, counts)
+    for frames in np.arange(len(motion))[:, None]:
+        sampler = Sampler(motion, grid.frame_shape, grid.image_shape, grid.placement, frames=frames, bounds=bounds)
+        sampler.fold(ones, counts)
     return np.asarray(Blur.tent(grid.scale, np.float32)(counts)[0])
 
 

@@ -64,7 +64,7 @@ class Defects:
 def find_fills(sample: Array) -> tuple[tuple[float, ...], tuple[float, float]]:
     """Return the values of a sample that stand for no data, and the open range of those that do not."""
     values, counts = np.unique(sample, return_counts=True)
-    usual = np.sort(np.abs(values))[(len(values) - 1) * 9 // 10]
+    usual = np.sort(np.abs(values))[(len(values) - 1) * 9 // 10]  # the ninth decile, which fills are too few to reach
     high = max(_HUGE, _OUT_OF_PROPORTION * float(usual))
     low, huge = -high, np.abs(values) >= high
     fills, values, shares = values[huge].tolist(), values[~huge], counts[~huge] / sample.size

@@ -33,11 +33,8 @@ class Lighting:
         object.__setattr__(self, "gains", gains)
         object.__setattr__(self, "offsets", offsets)
         if self.shading is not None:
-            object.__setattr__(
-                self,
-                "shading",
-                shading := finite(self.shading, "shading", np.result_type(np.asarray(self.shading), np.float32)),
-            )
+            shading = finite(self.shading, "shading", np.result_type(np.asarray(self.shading), np.float32))
+            object.__setattr__(self, "shading", shading)
             if shading.ndim != 3 or len(shading) != len(gains) or min(shading.shape[1:]) < 2 or not self.spacing >= 1:
                 raise ValueError("shading needs a grid of at least 2 by 2 nodes for each frame, at a positive spacing")
 

@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastsr.core.arrays import Array, finite
-
-LEAST_VARIANCE = 0.25
-"""Of that at `Noise.level`: however dark a sample is, it has this much."""
+from fastsr.kernels.weights import LEAST_VARIANCE
 
 
 @dataclass(frozen=True, eq=False)

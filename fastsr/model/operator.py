@@ -21,6 +21,8 @@ from fastsr.psf import PSF, PSFLike, per_frame
 COMMUTING = 0.02
 """Blurring first is chosen while it changes the PSF's transfer function by no more than this, anywhere."""
 
+_SHORTFALL = 0.1  # pixels to a frame pixel that a fine grid may have fewer than the output, to spare a whole step
+
 
 class _BlurFirst:
     """Blur once, then sample at each frame's pixels."""
@@ -54,7 +56,7 @@ class _WarpFirst:
         for frame, jacobian in enumerate(motion.jacobians(np.array([grid.frame_shape]) / 2)[:, 0]):
             # Output pixels to a frame pixel, along each axis of the frame; the fine grid has about as many.
             density = np.linalg.norm(grid.scale[:, None] * jacobian, axis=0)
-            steps = np.ceil(np.clip(density, 1, 2 * grid.scale.max()) - 0.1).astype(np.int64)
+            steps = np.ceil(np.clip(density, 1, 2 * grid.scale.max()) - _SHORTFALL).astype(np.int64)
             blur = psfs[frame].blur(grid.scale, dtype, np.diag(steps), np.mean((steps / density) ** 2) / 6)
             rows, columns = ((np.array(grid.frame_shape) - 1) * steps + 1 + 2 * blur.radius).tolist()
             options = {"origins": -blur.radius / steps, "step": 1 / steps, "bounds": ANYWHERE}
@@ -158,10 +160,8 @@ class ImagingOperator(ImageOperator):
         self.frames_shape, self.image_shape = (len(motion), *grid.frame_shape), grid.image_shape
         with parallel.using(workers):
             self._model = kind(grid, motion, psfs, dtype, module)
-        forward, backward = (
-            Map(self._model.forward, (1, *grid.image_shape)),
-            Map(self._model.adjoint, (len(motion), 1, *grid.frame_shape)),
-        )
+        forward = Map(self._model.forward, (1, *grid.image_shape))
+        backward = Map(self._model.adjoint, (len(motion), 1, *grid.frame_shape))
         super().__init__(forward, backward, dtype, workers, device)
 
     def normal(self, weights: ArrayLike | None = None) -> LinearOperator:
@@ -178,9 +178,8 @@ class ImagingOperator(ImageOperator):
         if weights is not None:
             array = finite(to_module(weights), "weights", self.dtype)
             array = array.reshape(self.frames_shape) if array.shape == self.shape[:1] else array
-            if array.ndim > 3 or any(
-                n not in (1, m) for n, m in zip(array.shape[::-1], self.frames_shape[::-1], strict=False)
-            ):
+            lengths = zip(array.shape[::-1], self.frames_shape[::-1], strict=False)
+            if array.ndim > 3 or any(given not in (1, needed) for given, needed in lengths):
                 raise ValueError(f"weights of shape {array.shape} do not fit frames of shape {self.frames_shape}")
             samples = to_module(np.array(np.broadcast_to(array, self.frames_shape), order="C"), module)
         with parallel.using(self.workers):

@@ -20,6 +20,8 @@ ANYWHERE = (-1e9, 1e9, -1e9, 1e9)
 _NO_FLOW = np.zeros((0, 2, 2, 2), np.float32)
 _TWO_PASSES, _SMALL = 1 / 4, 100_000  # the step, and the pixels, beyond which enlarging an axis at a time is faster
 _SLACK = 1e-4  # a sample on the image's edge counts, whichever way it was rounded
+_BAND = 192  # rows of the image that are folded onto at once, so that they stay in the cache
+_BAND_GROWTH = 8  # more for each row that a flow reaches, since samples within that reach of two bands are placed twice
 
 
 class Sampler:
@@ -58,9 +60,8 @@ class Sampler:
         frames = np.arange(len(motion)) if frames is None else frames
         self.shape, self.image_shape, self.placement = (len(frames), *view_shape), image_shape, placement
         limits, lattice, pattern = np.empty((len(frames), 4)), np.empty((len(frames), 3, 2)), np.zeros((2, 2))
-        limits[:] = (
-            (-_SLACK, image_shape[0] - 1 + _SLACK, -_SLACK, image_shape[1] - 1 + _SLACK) if bounds is None else bounds
-        )
+        whole = -_SLACK, image_shape[0] - 1 + _SLACK, -_SLACK, image_shape[1] - 1 + _SLACK
+        limits[:] = whole if bounds is None else bounds
         lattice[:, 0], lattice[:, 1] = np.divide(step, motion.spacing), np.divide(origins, motion.spacing)
         lattice[:, 2] = placement[..., (1, 0), (1, 0)]
         pattern[:] = 0 if mosaic is None else mosaic
@@ -138,13 +139,19 @@ class Sampler:
         lighting: Array | None = None,
     ) -> None:
         """Add ``gain * S' weights (views - offset)`` to `image`, and ``gain² S' weights S`` to `stencil`."""
+        # The kernel checks no bounds, and would write past the end of either.
+        if len(image) != (planes := views.shape[1] * self.planes):
+            raise ValueError(f"the views fold onto {planes} planes, but the image has {len(image)}")
+        if stencil is not None and stencil.shape != (needed := (4, self.planes, *image.shape[1:])):
+            raise ValueError(f"the stencil must have shape {needed}, not {stencil.shape}")
         weights = image[:0] if weights is None else weights
         stencil = image[None, :0] if stencil is None else stencil
         lighting = np.full((len(views), 2), (1, 0)) if lighting is None else lighting
         geometry, reach = self.geometry, 0.0
         if len(geometry.flow):
             reach = float(np.abs(self.node_windows()[0][:, 0]).max() * geometry.lattice[:, 2, 0].max())
-        arguments = views, weights, lighting.astype(image.dtype), geometry, reach, 192 + int(8 * reach), image, stencil
+        band = _BAND + int(_BAND_GROWTH * reach)
+        arguments = views, weights, lighting.astype(image.dtype), geometry, reach, band, image, stencil
         parallel.run(sampling.fold, image.shape[1], views.size * self._cost * 2, *arguments)
 
 

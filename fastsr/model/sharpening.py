@@ -17,6 +17,7 @@ MOST_SHARPENING = 4.0
 
 _REACH = 4.0  # radii, and one more for each unit of the amount, hold all but a thousandth of the inverse's weight
 _TOLERANCE = 5e-3  # of the inverse's norm, below which a separable term is left out
+_SLIGHT = 0.1  # the amount below which that tolerance grows no more, so that some term is left
 
 
 class Sharpening(NamedTuple):
@@ -37,13 +38,13 @@ class Sharpening(NamedTuple):
         if not self.amount:
             return values
         blur = _smoothing(self, values.dtype)
-        smooth, kept = blur(values), values >= ceiling
+        smooth, unchanged = blur(values), values >= ceiling
         if weights is not None:
             usable = (weights[:, None] > 0).astype(values.dtype)
             smooth /= np.maximum(blur(usable), 1e-6)
-            kept |= usable == 0
+            unchanged |= usable == 0
         combine(1 / (1 + self.amount), values, self.amount / (1 + self.amount), smooth, smooth)
-        np.copyto(smooth, values, where=kept)
+        np.copyto(smooth, values, where=unchanged)
         return smooth
 
 
@@ -54,6 +55,6 @@ def _smoothing(sharpening: Sharpening, dtype: np.dtype[Any]) -> Blur:
     waves = 2 * np.pi * np.fft.fftfreq(2 * round((_REACH + amount) * radius) + 1)
     transfer = ((1 + amount) / sharpening.transfer(waves[:, None], waves) - 1) / amount
     kernel = np.fft.fftshift(np.fft.ifft2(transfer).real)
-    terms = Blur.from_kernel(kernel, tolerance=_TOLERANCE * (1 + amount) / max(amount, 0.1)).terms
+    terms = Blur.from_kernel(kernel, tolerance=_TOLERANCE * (1 + amount) / max(amount, _SLIGHT)).terms
     gain = sum(rows.sum() * columns.sum() for rows, columns in terms)
     return Blur([(rows / gain, columns) for rows, columns in terms], dtype)

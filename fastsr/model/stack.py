@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fastsr.core.arrays import Array
+from fastsr.core.arrays import Array, spread
 from fastsr.core.devices import module_of, on_device, to_module
 from fastsr.core.limits import excess
 from fastsr.model.blur import Blur
@@ -20,7 +20,9 @@ STRIP = 1 << 22
 _GOLDEN = (5**0.5 - 1) / 2
 _MOST_COLOURS = 4  # a last axis this short holds RGB or RGBA, and not the columns of a frame
 _WINDOW = 128  # pixels on each side of the centre in which the density is measured
+_AROUND = 2.0  # pixels squared: the variance of the blur that tells what lies around a pixel
 _WEIGHED_FRAMES = 7  # whose masks tell what a full weight is
+_GREATEST = 0.99  # the quantile of a mask that counts as its greatest weight
 
 
 class Sample(NamedTuple):
@@ -39,7 +41,7 @@ def _density(weights: Array | None) -> float:
     rows, columns = (slice(max(side // 2 - _WINDOW, 0), side // 2 + _WINDOW) for side in weights.shape)
     if not (usable := to_module(weights[rows, columns]) > 0).any():
         return 1.0
-    return float(np.median(Blur.gaussian(2.0)(usable[None].astype(np.float32))[0][usable]))
+    return float(np.median(Blur.gaussian(_AROUND)(usable[None].astype(np.float32))[0][usable]))
 
 
 class _Listed:
@@ -207,11 +209,11 @@ class Stack:
             return 1.0
         height, greatest = max(STRIP // self.shape[2] // _WEIGHED_FRAMES, 1), []
         top = max(self.shape[1] - height, 0) // 2
-        for frame in np.unique(np.linspace(0, self.shape[0] - 1, _WEIGHED_FRAMES).astype(int)).tolist():
+        for frame in spread(np.arange(self.shape[0]), _WEIGHED_FRAMES).tolist():
             for rows in (slice(top, top + height), *self._strip_rows()):  # the middle tells, unless it is all masked
                 weights = to_module(self._mask(frame, rows))
                 if len(usable := weights[np.isfinite(weights) & (weights > 0)]):
-                    greatest.append(np.quantile(usable, 0.99, method="higher"))
+                    greatest.append(np.quantile(usable, _GREATEST, method="higher"))
                     break
         return float(np.quantile(greatest, 0.5, method="higher")) if greatest else 1.0
 

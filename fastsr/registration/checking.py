@@ -7,12 +7,13 @@ import numpy as np
 
 from fastsr.core.arrays import Array, Shape
 from fastsr.core.grid import corners, transform
+from fastsr.kernels.alignment import GAIN, OFFSET
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import plausible
 from fastsr.registration.corrections import PROOF, followed_by, proven
 from fastsr.registration.correlation import agreement, significance
 from fastsr.registration.direct import Registered
-from fastsr.registration.gauss_newton import Equations, gather
+from fastsr.registration.gauss_newton import Equations, first_camera, gather
 from fastsr.registration.matches import FOREIGN, SIGNIFICANT, judging
 from fastsr.registration.photometry import relit
 from fastsr.registration.pyramid import Level, Pyramid
@@ -98,7 +99,7 @@ def _fit(
     level: Level, stated: Motion, start: Array, moving: Array, model: str, shape: Shape
 ) -> tuple[Equations, str, Array]:
     """Return the equations at the best corrections of the views that may move, their model, and the lighting."""
-    camera, corrections = np.column_stack([level.lighting, np.full(len(start), 2.0), np.ones(len(start))]), start
+    camera, corrections = first_camera(level.lighting), start
     fitted, points = "translation" if model == "auto" else model, corners(shape)
     for step in range(_STEPS):
         sampler = level.sampler(followed_by(stated, corrections))
@@ -120,15 +121,14 @@ def _lighting(
 ) -> tuple[Array, Array]:
     """Return the gains and offsets, and which frames are `telling`. A gain is the exposure time's unless disproved."""
     levels, counts = pyramid.burst.levels, np.maximum(equations.counts, 1e-6)
-    # Terms 8 and 9 of the products are the reference's value and the constant one.
-    expected, mean = pyramid.gains(frames), equations.products[:, 8, 9] / counts
-    contrast = np.maximum(equations.products[:, 8, 8] - counts * mean**2, 1e-12)
+    # The term of the gain is the reference's value.
+    expected, mean = pyramid.gains(frames), equations.products[:, GAIN, OFFSET] / counts
+    contrast = np.maximum(equations.products[:, GAIN, GAIN] - counts * mean**2, 1e-12)
     errors, touching = np.sqrt(equations.variances / contrast), counts > _FEW
     disproved = np.square(fitted[:, 0] - expected) > 2 * PROOF * _ALIKE * errors**2 + np.square(_GAIN_BIAS * expected)
     gains = np.where(shown & touching & disproved, fitted[:, 0], expected)
     telling = shown & touching & (errors < _GOOD_GAIN * gains)
     # Without an overlap, all that is known is that no light gives zero.
-    offsets = np.where(
-        touching, fitted[:, 1] + (fitted[:, 0] - gains) * mean, (gains - 1) * levels.centre / levels.unit
-    )
+    assumed = (gains - 1) * levels.centre / levels.unit
+    offsets = np.where(touching, fitted[:, 1] + (fitted[:, 0] - gains) * mean, assumed)
     return np.column_stack([gains, offsets]), telling

@@ -9,6 +9,8 @@ _FAINTEST = 4.5  # deviations of the noise that a point must reach
 _ZOOM = 1.4  # the most, either way
 _TOLERANCE = 1.0  # pixels of the coarser image
 _SHARED = 0.4  # the share of the points that must match; by chance 6 of 30 can
+_FEWEST = 4  # points that must match in any case, if there are as many; two always do
+_CENTRE = 4  # of the nine pixels around a point
 
 
 def brightest_points(significance: Array) -> Array:
@@ -16,8 +18,8 @@ def brightest_points(significance: Array) -> Array:
     rows, columns = np.nonzero(significance[1:-1, 1:-1] > _FAINTEST)
     down, right = np.indices((3, 3)).reshape(2, 9)
     around = significance[rows[:, None] + down, columns[:, None] + right]
-    peaks = np.flatnonzero(around.argmax(axis=1) == 4)
-    peaks = peaks[np.argsort(-around[peaks, 4], kind="stable")[:_POINTS]]
+    peaks = np.flatnonzero(around.argmax(axis=1) == _CENTRE)
+    peaks = peaks[np.argsort(-around[peaks, _CENTRE], kind="stable")[:_POINTS]]
     light = around[peaks].clip(0)
     return np.asarray(columns[peaks] + 1j * rows[peaks] + light @ (right + 1j * down) / light.sum(axis=1))
 
@@ -36,11 +38,11 @@ def match_points(points: Array, targets: Array, step: float) -> Array | None:
         return None
     moved = turns[ours, theirs, None] * (points - points[first[ours], None]) + targets[start[theirs], None]
     tree = KDTree(np.column_stack([targets.real, targets.imag]))
-    found = tree.query(np.stack([moved.real, moved.imag], -1), distance_upper_bound=_TOLERANCE * step)
-    distances, nearest = np.asarray(found[0]), np.asarray(found[1])
+    neighbours = tree.query(np.stack([moved.real, moved.imag], -1), distance_upper_bound=_TOLERANCE * step)
+    distances, nearest = np.asarray(neighbours[0]), np.asarray(neighbours[1])
     best = np.maximum(2 - distances / (_TOLERANCE * step), 0).sum(axis=1).argmax()
     matched = np.isfinite(distances[best])
-    if matched.sum() < max(min(fewest, 4), _SHARED * fewest):
+    if matched.sum() < max(min(fewest, _FEWEST), _SHARED * fewest):
         return None
     terms = np.column_stack([points[matched], np.ones(matched.sum())])
     turn, shift = np.linalg.lstsq(terms, targets[nearest[best, matched]])[0]

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastsr.core.arrays import Array
+from fastsr.kernels.alignment import ENTRIES
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import GENERATORS, centring, richest
 from fastsr.registration.gauss_newton import Equations
@@ -17,8 +18,8 @@ def proven(corrections: Array, model: str, equations: Equations, variances: Arra
     """Return which (K, 3, 3) corrections move a frame's detail further than its noise, and `floor` pixels, can."""
     centred = centring(equations.frame_shape)
     changes = centred @ corrections @ np.linalg.inv(centred)
-    changes = (changes / changes[:, 2:, 2:] - np.eye(3)).reshape(-1, 9)[:, :8]
-    explained = np.einsum("ki,kij,kj->k", changes, equations.products[:, :8, :8], changes)
+    changes = (changes / changes[:, 2:, 2:] - np.eye(3)).reshape(-1, 9)[:, :ENTRIES]
+    explained = np.einsum("ki,kij,kj->k", changes, equations.products[:, :ENTRIES, :ENTRIES], changes)
     return np.asarray(explained > PROOF * len(GENERATORS[model]) * variances + equations.steepness * floor**2)
 
 

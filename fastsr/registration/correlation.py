@@ -13,6 +13,9 @@ from fastsr.registration.pyramid import Level
 _LEAST_OVERLAP = 0.15  # of a frame; a smaller one can agree by chance
 _LEAST_SOURCES = 0.3  # the same, as a share of the reference's sources
 _PEAK = 6  # pixels around a peak of the correlation that belong to it
+_FURTHEST = 0.45  # of a side: the greatest shift that is tried. Padding by half a side keeps it from wrapping round
+_SHADING = 2.0  # pixels: the sigma of the blur that leaves no detail
+_KNEE = 4  # mean sizes of the detail at which a feature counts half as much as the strongest
 
 
 class Pair(NamedTuple):
@@ -25,10 +28,10 @@ class Pair(NamedTuple):
 
 def _detail(images: Array, usable: Array) -> Array:
     """Return what a blur takes away, which ignores shading, with a few strong features tamed."""
-    blur = Blur.gaussian(4.0)
+    blur = Blur.gaussian(_SHADING**2)
     detail = (images - blur(images * usable) / (blur(usable) + 1e-6)) * usable
     typical = np.abs(detail).sum(axis=(-2, -1), keepdims=True) / (usable.sum(axis=(-2, -1), keepdims=True) + 1e-6)
-    return np.asarray(detail / (np.abs(detail) + 4 * typical + 1e-5))
+    return np.asarray(detail / (np.abs(detail) + _KNEE * typical + 1e-5))
 
 
 def _usable(images: Array, weights: Array | None) -> Array:
@@ -52,7 +55,7 @@ def _correlations(reference: Array, views: Array) -> tuple[Array, Array, Array]:
     scores = np.fft.irfft2(np.fft.rfft2(reference, size) * np.fft.rfft2(views, size).conj(), size)
     down, right = (np.fft.fftfreq(length, 1 / length) for length in size)
     overlaps = np.outer(1 - np.abs(down) / rows, 1 - np.abs(right) / columns)
-    within = np.outer(np.abs(down) <= 0.45 * rows, np.abs(right) <= 0.45 * columns)
+    within = np.outer(np.abs(down) <= _FURTHEST * rows, np.abs(right) <= _FURTHEST * columns)
     # Dividing by the root of the overlap leaves a pull towards small shifts, which settles periodic patterns.
     scores *= within / np.sqrt(np.abs(overlaps) + 1e-3)
     return scores, down, right

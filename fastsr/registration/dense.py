@@ -89,8 +89,8 @@ def register_dense(thumbnails: Thumbnails, spacing: int) -> Motion:
 
     nodes = np.zeros((burst.count, 2, *node_shape(burst.shape, final)), np.float32)
 
-    def keep(frame: int, pair: Pair, found: Motion) -> None:
-        motion = respaced(found, burst.shape, final)
+    def keep(frame: int, pair: Pair, flow: Motion) -> None:
+        motion = respaced(flow, burst.shape, final)
         motion = motion if reference is None else sharpened(burst, frame, reference, motion, pair, fine=spacing == FINE)
         nodes[frame] = np.asarray(motion.nodes)[0]
 

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsr.core.arrays import Array
+from fastsr.core.arrays import Array, spread
 from fastsr.core.grid import corners, transform
+from fastsr.kernels.alignment import TERMS
 from fastsr.model.burst import Burst
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import nearest_in_frame, plausible
@@ -17,7 +18,6 @@ from fastsr.registration.gauss_newton import Equations
 from fastsr.registration.matches import SURE, judging, unmatched
 from fastsr.registration.photometry import fit_lighting
 from fastsr.registration.pyramid import Level, Pyramid, coarse
-from fastsr.registration.reference import spread
 
 # The starts in their order, each with the agreement from which it is not tried.
 _FOR_PICTURES = {"coarse": SURE, "still": SURE, "turned": SURE, "points": 0.6, "landmarks": 0.6}
@@ -27,6 +27,8 @@ _CLEARLY_BETTER = 0.02  # of agreement
 _ALIASING = 0.06  # frame pixels by which photographs seem to be warped when every other row is masked
 _VOTERS = 100  # frames at most
 _VOTING = 0.15  # how much less than usual a frame may agree and have a say in the model; clouds would ask for bends
+_SHIFTING_SIDE, _TURNING_SIDE = 56, 72  # pixels of the largest square level on which shifts, and turns, are tried
+_STRAYED = 2  # thumbnail pixels between two models, from which one step does not lead from one to the other
 
 
 class Fit(NamedTuple):
@@ -57,12 +59,13 @@ def _direct(
     levels = pyramid.levels(frames)
     if sources := pyramid.sources:
         return _best_fit(pyramid, [levels[0].flattened(sources), *levels[1:]], frames, model, fall_back, start)
-    found = _best_fit(pyramid, levels, frames, model, fall_back, start)
-    if np.median(found[0].scores) < SURE and (sources := pyramid.possible_sources):
-        other = _best_fit(pyramid, [levels[0].flattened(sources), *levels[1:]], frames, model, False, start)
-        if np.median(other[0].scores) > _MOSTLY and len(other[1]) <= len(found[1]):
-            return other
-    return found
+    fit, failures = _best_fit(pyramid, levels, frames, model, fall_back, start)
+    if np.median(fit.scores) < SURE and (sources := pyramid.possible_sources):
+        flat = [levels[0].flattened(sources), *levels[1:]]
+        other, other_failures = _best_fit(pyramid, flat, frames, model, False, start)
+        if np.median(other.scores) > _MOSTLY and len(other_failures) <= len(failures):
+            return other, other_failures
+    return fit, failures
 
 
 def _best_fit(
@@ -72,37 +75,38 @@ def _best_fit(
     shape, count, sources = pyramid.burst.shape, len(frames), levels[0].marks is not None
     attempts = _FOR_SOURCES if sources else _FOR_PICTURES
     still, reasons = np.tile(np.eye(3), (count, 1, 1)), dict[int, str]()
-    best = Fit(still.copy(), np.ones((count, 2)), np.zeros((count, 11, 11)), still.copy(), np.full(count, -np.inf))
+    products = np.zeros((count, TERMS, TERMS))
+    best = Fit(still.copy(), np.ones((count, 2)), products, still.copy(), np.full(count, -np.inf))
     for attempt, enough in (({} if start is None else {"given": 1.0}) | attempts).items():
         poor = np.flatnonzero(best.scores < enough)
         if not len(poor) or (attempt == "landmarks" and not fall_back):
             continue
-        some = levels if len(poor) == count else [level.select(poor) for level in levels]
+        retried = levels if len(poor) == count else [level.select(poor) for level in levels]
         if attempt == "landmarks":
             matrices, reasons = starts.by_landmarks(pyramid, frames[poor], up_to(model, "affine"))
         elif attempt == "points":
-            matrices = starts.by_points(pyramid, some[0])
+            matrices = starts.by_points(pyramid, retried[0])
             if not (matched := np.isfinite(matrices[:, 0, 0])).any():
                 continue
-            poor, matrices, some = poor[matched], matrices[matched], [some[0].select(matched)]
+            poor, matrices, retried = poor[matched], matrices[matched], [retried[0].select(matched)]
         elif attempt == "turned":
-            matrices = starts.by_turning(coarse(some, 72), shape, turning=model != "translation")
+            matrices = starts.by_turning(coarse(retried, _TURNING_SIDE), shape, turning=model != "translation")
         elif attempt in ("coarse", "fine"):
-            matrices = best_shifts(coarse(some, 56) if attempt == "coarse" else some[0], np.eye(3))
+            matrices = best_shifts(coarse(retried, _SHIFTING_SIDE) if attempt == "coarse" else retried[0], np.eye(3))
         else:
             matrices = start[frames] if start is not None and attempt == "given" else still[poor]
         fine = attempt in ("fine", "points") or (sources and attempt == "given")
-        fit = descend(some[:1] if fine else some, matrices, model, shape)
+        fit = descend(retried[:1] if fine else retried, matrices, model, shape)
         scores = agreement(judging(levels).select(poor), fit[0])
         better = ~(scores <= best.scores[poor] + _CLEARLY_BETTER)
-        for kept, new in zip(best, (*fit, scores), strict=True):
-            kept[poor[better]] = new[better]
+        for field, new in zip(best, (*fit, scores), strict=True):
+            field[poor[better]] = new[better]
     if len(failed := unmatched(levels, best.matrices, best.scores, shape)) and not sources:
         # What little a cloudy or noisy frame has in common with the reference may still hold a shift.
         finest = levels[0].select(failed)
         fit = descend([finest], best_shifts(finest, np.eye(3)), "translation", shape)
-        for kept, new in zip(best, fit, strict=False):
-            kept[failed] = new
+        for field, new in zip(best, fit, strict=False):
+            field[failed] = new
         failed = failed[unmatched([finest], fit[0], np.zeros(len(failed)), shape)]
     hints = {frame: f", and by landmarks: {reason}" for frame, reason in reasons.items()}
     return best, {frame: f"it does not match the reference{hints.get(frame, '')}" for frame in frames[failed].tolist()}
@@ -164,9 +168,8 @@ def _simplified(pyramid: Pyramid, frames: Array, fit: Fit, model: str) -> Array:
     """Return the matrices of a simpler model: by one step or, where the richer one had strayed, by a new descent."""
     shape, points = pyramid.burst.shape, corners(pyramid.burst.shape)
     matrices = Equations(fit.products, fit.gathered_at, shape).solve(model)[0]
-    strayed = (
-        np.abs(transform(matrices, points) - transform(fit.matrices, points)).max(axis=(1, 2)) > 2 * pyramid.factor
-    )
+    distances = np.abs(transform(matrices, points) - transform(fit.matrices, points)).max(axis=(1, 2))
+    strayed = distances > _STRAYED * pyramid.factor
     for batch in pyramid.batches(np.flatnonzero(strayed & (pyramid.sources is None))):
         matrices[batch] = descend(pyramid.levels(frames[batch])[:2], matrices[batch], model, shape)[0]
     return matrices

@@ -13,6 +13,8 @@ from fastsr.registration.flow_pairs import FINE, SMOOTH, Pair
 _TRIED = 3  # frames
 _POOLING = Blur.gaussian(3.0**2)  # in thumbnail pixels
 _EDGE = 4  # sigmas of a picture's blur from its edge, within which that blur saw a mirror
+_MOSAIC_BLUR = 2.5  # frame pixels: the least sigma under which a mosaic is tried
+_OUTLIER = 3  # usual sizes of a residual, beyond which one adds nothing to the energy of a whole frame
 # Any flow fits better than a matrix, since it fits some of the aliasing and the noise too. These lie beyond that.
 _WORSE = 3.0  # times the energy of the residuals that a fine flow leaves at one place
 _DISPLACEMENT = 0.1  # thumbnail pixels
@@ -32,7 +34,7 @@ def needed_spacing(thumbnails: Thumbnails, *, drifting: bool = False) -> int | N
     if not len(others):
         return None
     # More blur than a flow is found under keeps out the aliasing, which moves too.
-    blur = max(thumbnails.step, 1.5 * thumbnails.burst.pitch - 0.5)
+    blur = max(thumbnails.step, 1.0 if thumbnails.burst.mosaic is None else _MOSAIC_BLUR)
     soft, edge = replace(thumbnails, blur=blur), int(_EDGE * blur / thumbnails.step)
     tried = others[np.linspace(0, len(others) - 1, min(_TRIED, len(others))).round().astype(int)]
     slack = _DISPLACEMENT + _THINNED_DISPLACEMENT * thumbnails.burst.thinned / thumbnails.step
@@ -65,5 +67,5 @@ def _trial(pair: Pair, matrix: Motion, edge: int, slack: float) -> tuple[Array, 
     local, broad = _POOLING(squares), _POOLING(np.minimum(squares, _SPIKE * tolerance))
     missed = (local[1:] > _WORSE * local[0] + tolerance) & (broad[1:] > broad[0] + tolerance)
     inside = minimum_filter(seen, 2 * edge + 1, mode="constant")
-    energies = (np.minimum(squares[1:], (3 * sigma) ** 2) * inside).sum(axis=(1, 2))
+    energies = (np.minimum(squares[1:], (_OUTLIER * sigma) ** 2) * inside).sum(axis=(1, 2))
     return energies, pair.on_target(missed.astype(np.float32), fine) > 0.5

@@ -29,7 +29,10 @@ _PATCH = 1.4  # the sigma over which a proposal for a node is judged
 _INERTIA = 0.1  # the share by which it must fit better
 
 _QUARTILE_TO_SIGMA = 3.14  # for the sizes of normal residuals; more than half of a picture may have moved
-_STEPS = 3
+_STEPS = 3  # of Gauss-Newton
+_TOLERATED, _TOLERATED_MOVE = 3, 0.5  # usual residuals, and pixels, from which a sample loses much of its weight
+_UNMATCHED, _WRONG = 2, 6  # usual sizes of a residual: what a pixel without a match costs, and what any does at most
+_LOOSENING = 0.5  # that of `Smoothness`: a jump costs by its height
 _SAMPLED = 3  # pixels between those on which the size of the residuals is measured
 _HALVING = 1.2  # the sigma that brings a blur of 0.7 to 1.4
 _SMALLEST = 16  # pixels on the short side of the coarsest picture
@@ -75,7 +78,7 @@ class Pair:
 
     def _camera(self, sigma: float) -> Array:
         """Return the `camera` of `fastsr.kernels.alignment`."""
-        return np.array([[*self.lighting, 3 * sigma, 0.5]])
+        return np.array([[*self.lighting, _TOLERATED * sigma, _TOLERATED_MOVE]])
 
     def _weights(self, sampler: Sampler, every: int = 1) -> Array | None:
         mine, theirs = self.source.views.weights, self.target.views.weights
@@ -108,7 +111,7 @@ class Pair:
         """Return the motion after a few Gauss-Newton steps."""
         step, camera = self.source.step, self._camera(sigma)
         roughness = _ROUGHNESS if motion.spacing <= FINE * step else _SMOOTH_ROUGHNESS
-        prior = Smoothness(roughness * step, _JUMP * step, 0.5, float(step))
+        prior = Smoothness(roughness * step, _JUMP * step, _LOOSENING, float(step))
         for _ in range(steps):
             sampler, nodes = self._sampler(motion), np.array(motion.nodes)
             views = Views(self.source.views.values, self._weights(sampler))
@@ -132,8 +135,8 @@ class Pair:
         flows = np.concatenate([np.asarray(motion.nodes), *proposals])
         errors = np.abs(self.residuals(Motion(np.repeat(motion.matrices, len(flows), axis=0), flows, motion.spacing)))
         # A pixel without a match is as likely as a poor one, and a very poor one says no more than that it is wrong.
-        np.copyto(errors, 2 * sigma, where=np.isnan(errors))
-        pooled = Blur.gaussian(_PATCH**2)(np.minimum(errors, 6 * sigma, out=errors))
+        np.copyto(errors, _UNMATCHED * sigma, where=np.isnan(errors))
+        pooled = Blur.gaussian(_PATCH**2)(np.minimum(errors, _WRONG * sigma, out=errors))
         costs = enlarged(pooled, (flows.shape[2], flows.shape[3]), motion.spacing / self.source.step)
         costs[0] = (1 - _INERTIA) * costs[0] - _INERTIA / 2 * sigma
         return replace(motion, nodes=np.take_along_axis(flows, costs.argmin(axis=0)[None, None], axis=0))

@@ -13,7 +13,7 @@ from fastsr.model.burst import Views
 from fastsr.model.motion.motion import Motion, node_shape
 from fastsr.model.sampler import Sampler, enlarged
 
-_SWEEPS = 10
+_SWEEPS = 10  # of relaxation, in one step
 _STILL = 0.03  # frame pixels: the displacement that aliasing makes a step find in a still region
 _REGION = 8.0  # frame pixels: the sigma over which that is judged
 

@@ -41,12 +41,11 @@ def sharpened(burst: Burst, frame: int, reference: int, motion: Motion, thumbnai
         source = _picture(burst, frame, box, step, fine=fine)
         local = Motion(affine(shift=-low) @ motion.matrices @ affine(shift=box.corner), nodes, spacing)
         pair, coarsest = Pair(source, target, thumbnails.lighting), thumbnails.source.step
-        found = (
-            simplified(pair, pair.followed(local, None, coarsest))
-            if fine
-            else pair.improved(local, pair.sigma(local), _SMOOTH_STEPS)
-        )
-        new[..., *owned.slices()] = np.asarray(found.nodes)[..., *owned.slices(corner)]
+        if fine:
+            local = simplified(pair, pair.followed(local, None, coarsest))
+        else:
+            local = pair.improved(local, pair.sigma(local), _SMOOTH_STEPS)
+        new[..., *owned.slices()] = np.asarray(local.nodes)[..., *owned.slices(corner)]
 
     burst.each(sharpen, int(counts.prod()), 10.0 * burst.shape[0] * burst.shape[1])
     return replace(motion, nodes=new)

@@ -7,17 +7,21 @@ import numpy as np
 from fastsr.core import parallel
 from fastsr.core.arrays import Array, Shape
 from fastsr.core.devices import module_of
-from fastsr.kernels import alignment
+from fastsr.kernels.alignment import ENTRIES, GAIN, OFFSET, RESIDUAL, SHIFT_X, SHIFT_Y, TERMS, accumulate
 from fastsr.model.blur import Blur
 from fastsr.model.burst import Views
 from fastsr.model.motion.models import GENERATORS, centring, nearest
 from fastsr.model.sampler import Sampler
 
 # What is assumed of a step before the data are seen, so that it stays small where they say nothing.
-_LIKELY_MOVE, _LIKELY_GAIN = 3.0, 0.1
+_LIKELY_MOVE, _LIKELY_GAIN, _LIKELY_OFFSET = 3.0, 0.1, 10  # frame pixels, a share, and normalised values
 _TOLERATED = 4.0  # standard deviations
 _BIAS = 0.01  # frame pixels by which aliasing and clipping displace detail, however little noise there is
 _LOOSE = 3.0  # the `looseness` that photographs reach, with their empty skies
+_FIRST_LIMIT = 2.0  # normalised: `Equations.limits` before any residual is known
+_MISFIT = 9  # times the usual variance of the residuals, beyond which a frame fits no model
+_MOST_VOTE = 60  # prices of a parameter: the most that one frame's error counts against a model
+_EVEN = np.linspace(-0.9, 0.9, 10)  # the centres of ten equal parts of a side, in centred coordinates
 
 
 def with_slopes(image: Array) -> Array:
@@ -30,14 +34,19 @@ def with_slopes(image: Array) -> Array:
     return scene
 
 
+def first_camera(lighting: Array, limits: Array | float = _FIRST_LIMIT) -> Array:
+    """Return the `camera` of `gather` for (K, 2) gains and offsets, which tolerates a displacement of one pixel."""
+    return np.column_stack([lighting, np.broadcast_to(limits, len(lighting)), np.ones(len(lighting))])
+
+
 def gather(scene: Array, sampler: Sampler, views: Views, camera: Array, frame_shape: Shape) -> Array:
-    """Return the (view, 11, 11) products of `fastsr.kernels.alignment`, for a homography in centred coordinates."""
+    """Return the (view, term, term) products of `fastsr.kernels.alignment`, for a homography in centred coordinates."""
     to_image = sampler.placement @ np.linalg.inv(centring(frame_shape))
-    axes, products = np.empty((sampler.shape[0], 4)), np.zeros((sampler.shape[0], alignment.TERMS, alignment.TERMS))
+    axes, products = np.empty((sampler.shape[0], 4)), np.zeros((sampler.shape[0], TERMS, TERMS))
     axes[:] = to_image[..., (1, 0, 1, 0), (2, 2, 1, 0)]
     weights = views.values[:0, 0] if views.weights is None else views.weights
     arguments = scene, sampler.geometry, views.values, weights, camera.astype(scene.dtype), axes, products
-    parallel.run(alignment.accumulate, len(products), views.values.size * 30, *arguments)
+    parallel.run(accumulate, len(products), views.values.size * 30, *arguments)
     return products + np.tril(products, -1).swapaxes(1, 2)
 
 
@@ -52,12 +61,12 @@ class Equations:
     @property
     def counts(self) -> Array:
         """The weighted number of samples of each frame."""
-        return self.products[:, 9, 9]
+        return self.products[:, OFFSET, OFFSET]
 
     @property
     def variances(self) -> Array:
         """The weighted mean of each frame's squared residuals."""
-        return np.asarray(self.products[:, 10, 10] / np.maximum(self.counts, 1e-6) + 1e-12)
+        return np.asarray(self.products[:, RESIDUAL, RESIDUAL] / np.maximum(self.counts, 1e-6) + 1e-12)
 
     @property
     def limits(self) -> Array:
@@ -65,9 +74,14 @@ class Equations:
         return np.asarray(_TOLERATED * np.sqrt(self.variances) + 1e-4)
 
     @property
+    def _shifting(self) -> Array:
+        """The sum of each frame's squared slopes along both axes, in centred coordinates."""
+        return np.asarray(self.products[:, SHIFT_X, SHIFT_X] + self.products[:, SHIFT_Y, SHIFT_Y])
+
+    @property
     def steepness(self) -> Array:
         """The sum of each frame's squared slopes along one axis, to a frame pixel."""
-        return np.asarray((self.products[:, 2, 2] + self.products[:, 5, 5]) * centring(self.frame_shape)[0, 0] ** 2 / 2)
+        return np.asarray(self._shifting * centring(self.frame_shape)[0, 0] ** 2 / 2)
 
     def solve(self, model: str | None, boost: float = 1.0) -> tuple[Array, Array, Array]:
         """Return the best matrices of a model, the (K, 2) change of gain and offset, and the squared error left.
@@ -83,14 +97,14 @@ class Equations:
         jump /= jump[:, 2:, 2:]
         changes = np.concatenate([generators @ jump[:, None], (jump - np.eye(3))[:, None]], axis=1)
         changes -= changes[..., 2:, 2:] * np.eye(3)
-        basis, size = np.zeros((count, 11, len(generators) + 3)), len(generators)
-        basis[:, :8, [*range(size), -1]] = changes.reshape(count, size + 1, 9)[..., :8].swapaxes(1, 2)
-        basis[:, 8, size], basis[:, 9, size + 1], basis[:, 10, -1] = 1, 1, -1
+        # The columns are the model's parameters, the gain, the offset, and the error that the start leaves.
+        basis, size = np.zeros((count, TERMS, len(generators) + 3)), len(generators)
+        basis[:, :ENTRIES, [*range(size), -1]] = changes.reshape(count, size + 1, 9)[..., :ENTRIES].swapaxes(1, 2)
+        basis[:, GAIN, size], basis[:, OFFSET, size + 1], basis[:, RESIDUAL, -1] = 1, 1, -1
         reduced = basis.swapaxes(1, 2) @ self.products @ basis
-        likely = np.array([2 * _LIKELY_MOVE / max(self.frame_shape)] * size + [_LIKELY_GAIN, 10])
-        damped = reduced[:, :-1, :-1] * (1 + 1e-6 * np.eye(size + 2)) + self.variances[:, None, None] * np.diag(
-            likely**-2
-        )
+        likely = np.array([2 * _LIKELY_MOVE / max(self.frame_shape)] * size + [_LIKELY_GAIN, _LIKELY_OFFSET])
+        damping = self.variances[:, None, None] * np.diag(likely**-2)
+        damped = reduced[:, :-1, :-1] * (1 + 1e-6 * np.eye(size + 2)) + damping
         step = -np.linalg.solve(damped, reduced[:, :-1, -1:])[..., 0]
         error = reduced[:, -1, -1] + np.einsum("ki,ki->k", step, reduced[:, :-1, -1])
         stepped = (np.eye(3) + np.einsum("ki,iab->kab", boost * step[:, :size], generators)) @ start
@@ -105,14 +119,12 @@ class Equations:
         """
         x, y = centring(self.frame_shape)[0, 0] * np.array(self.frame_shape)[::-1] / 2
         points = _moves(*np.meshgrid((-x, x), (-y, y)))
-        everywhere = _moves(*np.meshgrid(np.linspace(-0.9, 0.9, 10) * x, np.linspace(-0.9, 0.9, 10) * y))
-        information = (
-            self.products[:, :8, :8] / (self.products[:, 2, 2] + self.products[:, 5, 5] + 1e-30)[:, None, None]
-        )
+        everywhere = _moves(*np.meshgrid(_EVEN * x, _EVEN * y))
+        information = self.products[:, :ENTRIES, :ENTRIES] / (self._shifting + 1e-30)[:, None, None]
         even = everywhere.T @ everywhere / len(everywhere)
         both, ratios = np.array([information.mean(axis=0) + 1e-9 * even, even]), []
         for generators in GENERATORS.values():
-            basis = generators.reshape(-1, 9)[:, :8]
+            basis = generators.reshape(-1, 9)[:, :ENTRIES]
             moves = basis @ points.T
             ours, best = (np.linalg.solve(basis @ both @ basis.T, moves) * moves).sum(axis=(1, 2))
             ratios.append(ours / best)
@@ -126,12 +138,12 @@ class Equations:
         """
         errors = np.array([self.solve(model)[2] for model in GENERATORS])
         # A frame that fits no model has no vote, but one that plainly needs a model outvotes the rest.
-        fitting = self.variances <= 9 * np.median(self.variances)
+        fitting = self.variances <= _MISFIT * np.median(self.variances)
         precision = np.median(self.steepness / self.variances)
         loose = np.maximum.accumulate(np.maximum(self.looseness() / _LOOSE - 1, 0))
         prices = penalty * (1 + loose) + precision * (aliasing**2 + _BIAS**2 * loose)
         costs = np.cumsum(prices * np.diff([len(each) for each in GENERATORS.values()], prepend=0))
-        excess = np.minimum((errors - errors[-1]) / self.variances, 60 * prices[-1])[:, fitting].mean(axis=1)
+        excess = np.minimum((errors - errors[-1]) / self.variances, _MOST_VOTE * prices[-1])[:, fitting].mean(axis=1)
         return list(GENERATORS)[np.argmin(excess + costs)]
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastsr.core.arrays import Array
+from fastsr.core.arrays import Array, spread
 from fastsr.model.motion import Motion
 from fastsr.model.motion.models import anchored, richest
 from fastsr.model.pointing import overlaps
@@ -16,7 +16,7 @@ from fastsr.registration.direct import Registered, register_parametric
 from fastsr.registration.matches import FOREIGN, GOOD, SURE
 from fastsr.registration.photometry import anchored_lighting
 from fastsr.registration.pyramid import Pyramid
-from fastsr.registration.reference import spread, structure
+from fastsr.registration.reference import structure
 from fastsr.registration.selection import clearest
 
 _RELATED = 3.0  # deviations of correlation with the reference at a place that is known, so no search inflates them
@@ -121,11 +121,11 @@ def _through(
     ]
     if not related or not len(frames := np.concatenate(related)):
         return motion, lighting
-    found = np.isin(np.arange(burst.count), frames)
+    reached = np.isin(np.arange(burst.count), frames)
     linked = replace(
         motion,
-        matrices=np.where(found[:, None, None], matrices / matrices[:, 2:, 2:], motion.matrices),
+        matrices=np.where(reached[:, None, None], matrices / matrices[:, 2:, 2:], motion.matrices),
         model=richest(motion.model, step.model),
-        failures={frame: reason for frame, reason in motion.failures.items() if not found[frame]},
+        failures={frame: reason for frame, reason in motion.failures.items() if not reached[frame]},
     )
-    return linked, np.where(found[:, None], chained_lighting(relit, lighting[link]), lighting)
+    return linked, np.where(reached[:, None], chained_lighting(relit, lighting[link]), lighting)

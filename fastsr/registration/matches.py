@@ -21,6 +21,7 @@ _JUDGED_SIDE = 72  # pixels of the largest square level on which pictures are co
 _CHANCE = 18.0  # the agreement that a foreign picture can reach by a shift, times the side of the level
 _FAIR = 0.27, 0.55  # the least and the most agreement that is asked for on that account
 _BENT = 10.0  # deviations; the best of all homographies has up to 9, and a picture with less is a pixel out of place
+_BENDING = 3  # deviations that are asked for, times the logarithm of one more than the pixels by which a fit bends
 _LEAD, _BENT_LEAD = 1.6, 2.2  # how many times the best other shift a weak match must be, and one that is bent
 
 
@@ -36,7 +37,7 @@ def unmatched(levels: list[Level], matrices: Array, scores: Array, shape: Shape)
         return weak
     # The further a fit has bent a frame, the more it has tried, and the more chance can give.
     bending = np.ptp(transform(matrices[weak], corners(shape)) - corners(shape), axis=1).max(axis=1) / finest.step
-    needed = np.minimum(3 * np.log1p(bending), _BENT)
+    needed = np.minimum(_BENDING * np.log1p(bending), _BENT)
     fair = (finest.marks is None) & (scores[weak] >= np.clip(_CHANCE / np.sqrt(np.prod(judge.shape)), *_FAIR))
     least = _BENT if finest.marks is None else SIGNIFICANT
     for level in [judge] if judge is finest else [judge, finest]:

@@ -30,18 +30,19 @@ def panned(pyramid: Pyramid, frames: Array, found: Registered, model: str) -> Po
                 link, waiting = int(waiting[0]), waiting[1:]
                 continue
             ahead = waiting[:_AT_ONCE]
-            some = np.sort(ahead[~held[ahead]])
-            step = register_parametric(Pyramid.of(burst, link, pyramid.memory), some, model, "direct")
+            tried = np.sort(ahead[~held[ahead]])
+            step = register_parametric(Pyramid.of(burst, link, pyramid.memory), tried, model, "direct")
             reached = matrices[link] @ step.motion.matrices
             # What lies on the reference and did not match it shows another scene, which a dissolve may link.
-            good = (step.scores[some] >= GOOD) & (overlaps(reached[some], burst.shape) < 2 * NEAR)
-            placed = some[good & ((overlaps(step.motion.matrices[some], burst.shape) >= NEAR) | (some == waiting[0]))]
+            good = (step.scores[tried] >= GOOD) & (overlaps(reached[tried], burst.shape) < 2 * NEAR)
+            near_link = overlaps(step.motion.matrices[tried], burst.shape) >= NEAR
+            placed = tried[good & (near_link | (tried == waiting[0]))]
             matrices[placed] = reached[placed] / reached[placed, 2:, 2:]
             lighting[placed] = chained_lighting(step.lighting[placed], lighting[link])
             held[placed] = True
             models += [step.motion.model] * len(placed)
             # Frames that did not match are given up, as far as the next that can be a link.
-            hopeful = held[ahead] | np.isin(ahead, some[good])
+            hopeful = held[ahead] | np.isin(ahead, tried[good])
             waiting = waiting[hopeful.argmax() if hopeful.any() else len(ahead) :]
     if not models:
         return None

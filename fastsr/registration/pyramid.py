@@ -16,6 +16,11 @@ from fastsr.registration.sources import Relief, Sources, find_sources
 
 _LARGEST = 40_000  # pixels of a view at the finest level, about
 _SMALLEST = 16  # pixels on the short side of the coarsest level
+_NARROWEST = 64  # pixels that the short side of the finest reference keeps, if the frames have as many
+_EDGE = 1.5  # pixels of a reference from its edge, within which its blur saw a mirror
+_BEFORE_FOLD = 0.9  # thumbnail pixels of blur for frames that are averaged; the fold's variance of 1/6 makes it about 1
+_COVERED = 0.1  # frames that a pixel of their mean needs for its full weight
+_PIXEL_BYTES, _BATCH_BYTES = 24, 6e7  # that a frame's levels take for a pixel of the reference, and a batch at most
 
 
 @dataclass
@@ -43,7 +48,7 @@ class Level:
     def sampler(self, motion: Motion) -> Sampler:
         """Return where the views fall on the reference. Its edge is left out, where the blur saw a mirror."""
         rows, columns = self.reference.values.shape[2:]
-        edge = min(1.5, (min(rows, columns) - 1) / 4)
+        edge = min(_EDGE, (min(rows, columns) - 1) / 4)
         bounds = edge, rows - 1 - edge, edge, columns - 1 - edge
         return Sampler(motion, self.shape, (rows, columns), affine(2 / self.step), step=self.step, bounds=bounds)
 
@@ -90,7 +95,7 @@ def _means(views: Views) -> Array:
 
 def thumbnail_step(shape: Shape) -> int:
     """Return the frame pixels between two pixels of the finest reference."""
-    return int(min(np.ceil(np.sqrt(np.prod(shape) / _LARGEST) / 2), max(min(shape) // 64, 1)))
+    return int(min(np.ceil(np.sqrt(np.prod(shape) / _LARGEST) / 2), max(min(shape) // _NARROWEST, 1)))
 
 
 def thumbnail_of(burst: Burst, frame: int) -> Views:
@@ -117,7 +122,7 @@ class Pyramid:
         self.references = [thumbnail]
         while min(self.references[-1].values.shape[2:]) >= 4 * _SMALLEST:
             self.references.append(halved(self.references[-1], 2.0))
-        self._kept: tuple[bytes, list[Level]] = b"", []
+        self._cached: tuple[bytes, list[Level]] = b"", []
 
     @classmethod
     def of(cls, burst: Burst, reference: int, memory: float = 1e8) -> "Pyramid":
@@ -136,23 +141,15 @@ class Pyramid:
 
     def averaged(self, frames: Array, motion: Motion, lighting: Array) -> "Pyramid":
         """Return the pyramid whose reference is the mean of some registered frames."""
-        shape = self.references[0].values.shape[2:]
-        sums = np.zeros((2, shape[0], shape[1]), np.float32)
+        _, _, rows, columns = self.references[0].values.shape
+        shape, sums = (rows, columns), np.zeros((2, rows, columns), np.float32)
         for batch in self.batches(frames):
-            values, weights = self.burst.thumbnails(batch, self.factor, 0.9 * self.factor)  # the fold blurs the rest
+            values, weights = self.burst.thumbnails(batch, self.factor, _BEFORE_FOLD * self.factor)
             gains, offsets = lighting[batch].astype(np.float32).T[..., None, None, None]
-            sampler = Sampler(
-                motion,
-                (shape[0], shape[1]),
-                (shape[0], shape[1]),
-                affine(1 / self.factor),
-                frames=batch,
-                step=self.factor,
-            )
-            sampler.fold(
-                np.concatenate([(values - offsets) / gains, np.ones_like(values)], axis=1), sums, None, weights
-            )
-        usable = None if sums[1].min() > 0.1 else np.minimum(10 * sums[1:], 1) ** 2
+            sampler = Sampler(motion, shape, shape, affine(1 / self.factor), frames=batch, step=self.factor)
+            planes = np.concatenate([(values - offsets) / gains, np.ones_like(values)], axis=1)
+            sampler.fold(planes, sums, None, weights)
+        usable = None if sums[1].min() > _COVERED else np.minimum(1 / _COVERED * sums[1:], 1) ** 2
         return Pyramid(self.burst, None, Views((sums[:1] / np.maximum(sums[1], 1e-6))[None], usable), self.memory)
 
     def gains(self, frames: Array) -> Array:
@@ -163,7 +160,7 @@ class Pyramid:
 
     def levels(self, frames: Array) -> list[Level]:
         """Return the levels from the finest on."""
-        if frames.tobytes() != self._kept[0]:
+        if frames.tobytes() != self._cached[0]:
             views, lighting = self.burst.thumbnails(frames, 2 * self.factor, self.factor), np.zeros((len(frames), 2))
             lighting[:, 0] = gains = self.gains(frames)
             if (gains != 1).any():
@@ -171,12 +168,11 @@ class Pyramid:
             levels = [Level(2 * self.factor, views, self.references[0], lighting)]
             for reference in self.references[1:]:
                 levels.append(Level(2 * levels[-1].step, halved(levels[-1].views, 1.0), reference, lighting))
-            self._kept = frames.tobytes(), levels
-        return self._kept[1]
+            self._cached = frames.tobytes(), levels
+        return self._cached[1]
 
     def batches(self, frames: Array) -> list[Array]:
         """Split frames into batches that can be worked on within the memory."""
-        count = min(
-            int(np.ceil(len(frames) * self.references[0].values.size * 24 / min(self.memory, 6e7))), len(frames)
-        )
+        size = len(frames) * self.references[0].values.size * _PIXEL_BYTES
+        count = min(int(np.ceil(size / min(self.memory, _BATCH_BYTES))), len(frames))
         return np.array_split(frames, count) if count else []

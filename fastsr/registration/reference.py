@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastsr.core.arrays import Array
+from fastsr.core.arrays import MEAN_TO_SIGMA, Array, spread
 from fastsr.model.blur import Blur
 from fastsr.model.burst import Burst, Views
 from fastsr.registration.pyramid import thumbnail_of
@@ -10,7 +10,8 @@ from fastsr.registration.pyramid import thumbnail_of
 MASKED, BLANK = "too little of it is usable", "it is blank"
 
 _WITNESSES = 5  # frames that tell whether a burst shows anything
-_BROADEST_NOISE = 1.22  # what a blur of 1.5 thumbnail pixels leaves over what it takes; white noise gives 0.94
+_BROAD = 1.5  # thumbnail pixels: the sigma of the blur that leaves broad shapes
+_BROADEST_NOISE = 1.22  # what that blur leaves over what it takes; white noise gives 0.94
 _HIGHEST_NOISE = 6.0  # deviations that noise does not reach in the pixels of a thumbnail
 PLAIN = 1.5  # the `structure` from which frames plainly show something
 
@@ -22,23 +23,18 @@ class BlankReferenceError(ValueError):
 def structure(thumbnail: Views) -> float:
     """Return how far a thumbnail is from noise, by broad shapes or by peaks. Below 1 it shows nothing."""
     image = thumbnail.values[0, 0]
-    usable = np.ones_like(image) if thumbnail.weights is None else (thumbnail.weights[0] > 0.1).astype(np.float32)
+    usable = thumbnail.usable()[0].astype(np.float32)
     usable[:1] = usable[-1:] = usable[:, :1] = usable[:, -1:] = 0  # the blur saw a mirror there
     if not usable.any():
         return 0.0
-    blur, inside = Blur.gaussian(1.5**2), usable > 0
+    blur, inside = Blur.gaussian(_BROAD**2), usable > 0
     image = image - image[inside].mean()
     if np.ptp(values := image[inside]) < 1e-4:
         return 0.0
     smooth = (blur((image * usable)[None]) / (blur(usable[None]) + 1e-6))[0][inside]
     broad = smooth.std() / (values - smooth).std() / _BROADEST_NOISE
-    peak = np.abs(values).max() / (1.25 * np.abs(values).mean()) / _HIGHEST_NOISE
+    peak = np.abs(values).max() / (MEAN_TO_SIGMA * np.abs(values).mean()) / _HIGHEST_NOISE
     return float(max(broad, peak))
-
-
-def spread(frames: Array, count: int) -> Array:
-    """Return up to `count` frames at even steps from the first to the last."""
-    return np.asarray(frames[np.unique(np.linspace(0, len(frames) - 1, count).astype(int))])
 
 
 def fault(burst: Burst, thumbnail: Views, others: Array) -> str | None:

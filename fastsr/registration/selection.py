@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsr.core.arrays import Array
+from fastsr.core.arrays import Array, spread
 from fastsr.model.burst import Burst
-from fastsr.registration.reference import spread
 from fastsr.registration.sharpness import sharpness
 from fastsr.request import Request
 

@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastsr.core.arrays import Array
+from fastsr.core.arrays import Array, spread
 from fastsr.core.grid import transform
 from fastsr.model.burst import Burst
 from fastsr.model.defects import Defects
 from fastsr.registration.direct import register_parametric
 from fastsr.registration.pyramid import Pyramid
-from fastsr.registration.reference import spread
 from fastsr.registration.suspects import Suspects, find_suspects
 
 _WITNESSES = 6  # frames that are looked at
 _LEAVES = 1.5  # pixels of motion after which no detail of the scene can still stand out at the same pixel
 _SPILLS = 0.5  # pixels of motion over which the sharpest detail changes its value, and lights a neighbour
+_SEVERAL = 3  # frames that show a suspect, beyond which the one that moved furthest does not count
 
 
 def find_defects(burst: Burst) -> Defects:
@@ -29,7 +29,7 @@ def find_defects(burst: Burst) -> Defects:
         return none
     pyramid = Pyramid.of(burst.without(suspected), int(frames[len(frames) // 2]))
     motion = register_parametric(pyramid, frames, "auto", "direct").motion
-    registered = ~np.isin(frames, list(motion.failures))
+    registered = ~motion.failed(frames)
     confirmed = (
         _left_behind(suspects, motion.matrices[frames], registered, axes, burst.pitch)
         for suspects, axes in ((pixels, [0, 1]), (rows, [0]), (columns, [1]))
@@ -50,5 +50,5 @@ def _left_behind(suspects: Suspects, matrices: Array, registered: Array, axes: l
     travel = -(lows[0] + highs[0]).min(axis=1) / pitch
     # Detail that several frames show at one place needs just one coincidence in a frame that has moved.
     confirmed = -np.maximum(lows[1] + highs[0], lows[0] + highs[1]).min(axis=1) / pitch
-    left = np.where(seen.sum(axis=0) > 3, confirmed, travel) > _LEAVES
+    left = np.where(seen.sum(axis=0) > _SEVERAL, confirmed, travel) > _LEAVES
     return np.asarray(suspects.places[left | (suspects.unnatural & (travel > _SPILLS))])

@@ -13,6 +13,10 @@ _DIM = 0.25  # the share of the usual coarse detail below which a frame is not e
 _ABRUPT = 0.25  # of the greatest range of a row or column: what one beside padding has, and one beside black sky not
 _WHOLE = 0.85  # the share of the usual extent of the scene that blur and drift may leave
 _STRICTNESS = 8  # the power of its completeness by which a frame's score is lowered
+_IMPULSE = 41  # pixels a side of an image that holds the widest blur of a point
+_BRIDGED = 0.1  # the share of usable pixels near a gap from which it is filled in
+_SKY = 0.1  # the quantile of a frame that stands for its empty ground
+_STRIDE = 7  # pixels between those on which the extent of the scene is measured
 
 
 def sharpness(burst: Burst) -> Array:
@@ -23,8 +27,8 @@ def sharpness(burst: Burst) -> Array:
     rows, columns = shape = (np.minimum(burst.shape, _LARGEST) // burst.pitch * burst.pitch).tolist()
     origin, table = (np.subtract(burst.shape, shape) // 2)[None], np.zeros((burst.count, 4))
     # How much of white noise's energy each band passes.
-    impulse = np.zeros((1, 41, 41), np.float32)
-    impulse[0, 20, 20] = 1
+    impulse = np.zeros((1, _IMPULSE, _IMPULSE), np.float32)
+    impulse[0, _IMPULSE // 2, _IMPULSE // 2] = 1
     passed = np.square(_bands(impulse)[:2]).sum(axis=(1, 2, 3))
     for frame in range(burst.count):
         values, weights = burst.views(np.array([frame]), origin, (rows, columns))
@@ -50,14 +54,14 @@ def _bands(image: Array) -> tuple[Array, Array, Array]:
 
 def _unpadded(image: Array) -> Array:
     """Return where an image is not padding: constant rows or columns along an edge, which cut the scene off."""
-    kept = []
+    axes = []
     for ranges in (np.ptp(image, axis=1), np.ptp(image, axis=0)):
         inside, varying = np.ones(len(ranges), bool), np.flatnonzero(ranges)
         if len(varying):
             inside[: varying[0]] = ranges[varying[0]] < _ABRUPT * ranges.max()
             inside[varying[-1] + 1 :] = ranges[varying[-1]] < _ABRUPT * ranges.max()
-        kept.append(inside)
-    return np.outer(*kept)
+        axes.append(inside)
+    return np.outer(*axes)
 
 
 def _measured(image: Array, usable: Array, passed: Array) -> tuple[float, float, float, float]:
@@ -68,12 +72,12 @@ def _measured(image: Array, usable: Array, passed: Array) -> tuple[float, float,
         near, weights = Blur.gaussian(_VARIANCES[0]), usable.astype(np.float32)
         around = near(weights)
         image = np.where(usable, image, near(image * weights) / (around + 1e-6))
-        inner = Blur.gaussian(_VARIANCES[-1])((around > 0.1).astype(np.float32)) > 0.999
+        inner = Blur.gaussian(_VARIANCES[-1])((around > _BRIDGED).astype(np.float32)) > 0.999
     if not inner.any():
         return 0, 0, 0, 0
     fine, coarse, smooth = _bands(image)
     bands = fine, coarse, Blur([(_CURVATURE, _CURVATURE)])(image)
     energies = np.array([np.square(band).mean(where=inner, dtype=float) for band in bands])
-    detail, light = energies[:2] - passed * energies[2], smooth[inner][::7]
-    light = np.abs(light - np.quantile(light, 0.1))
+    detail, light = energies[:2] - passed * energies[2], smooth[inner][::_STRIDE]
+    light = np.abs(light - np.quantile(light, _SKY))
     return detail[0], detail[1], float(light.mean() ** 2 / (np.square(light).mean() + 1e-12)), share

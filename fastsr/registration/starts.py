@@ -28,25 +28,25 @@ def by_points(pyramid: Pyramid, level: Level) -> Array:
     """Return each view's motion by the arrangement of its point sources, or NaN."""
     targets = brightest_points(Relief.of(pyramid.references[0]).significance[0]) * pyramid.factor
     views = Relief.of(level.views, 2).significance
-    found = (match_points(brightest_points(view) * level.step, targets, level.step) for view in views)
-    return np.array([np.full((3, 3), np.nan) if matrix is None else matrix for matrix in found])
+    matrices = (match_points(brightest_points(view) * level.step, targets, level.step) for view in views)
+    return np.array([np.full((3, 3), np.nan) if matrix is None else matrix for matrix in matrices])
 
 
 def by_landmarks(pyramid: Pyramid, frames: Array, model: str) -> tuple[Array, dict[int, str]]:
     """Return each frame's motion by landmarks, and for those that have none the identity and the reason."""
     from fastsr.registration import landmarks
 
-    def found(frame: int) -> landmarks.Landmarks:
+    def detected(frame: int) -> landmarks.Landmarks:
         blur = 1.0 if step == 1 and pyramid.burst.mosaic is not None else 0.5 * np.sqrt(step**2 - 1)
         values, weights = pyramid.burst.thumbnails(np.array([frame]), step, blur)
         return landmarks.detect(values[0, 0], None if weights is None else weights[0] > 0.5)
 
     step = int(np.ceil(np.sqrt(np.prod(pyramid.burst.shape) / _LANDMARK_PIXELS)))
     assert pyramid.reference is not None
-    reference, matrices, reasons = found(pyramid.reference), np.tile(np.eye(3), (len(frames), 1, 1)), {}
+    reference, matrices, reasons = detected(pyramid.reference), np.tile(np.eye(3), (len(frames), 1, 1)), {}
     for index, frame in enumerate(frames.tolist()):
         try:
-            matrices[index] = affine(step) @ landmarks.match(found(frame), reference, model) @ affine(1 / step)
+            matrices[index] = affine(step) @ landmarks.match(detected(frame), reference, model) @ affine(1 / step)
         except landmarks.LandmarkError as error:
             reasons[frame] = str(error)
     return matrices, reasons

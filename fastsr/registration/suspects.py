@@ -15,6 +15,7 @@ from fastsr.model.stack import STRIP
 
 _RING = np.array([(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right])
 _BESIDE = np.array([(0, -2), (0, -1), (0, 1), (0, 2), (0, -3), (0, 3)])
+_REACH = int(np.abs(_BESIDE).max())
 _STRIKING = 7.0  # usual sizes of the finest detail; in white noise that is 5.4 deviations
 _EXCESS = 0.7  # the share of that by which a defect exceeds its neighbours, some of which noise has raised
 _SOUND_LINES, _SOUND_PIXELS = 0.7, 0.95  # the shares that are taken to be far from any defect
@@ -22,6 +23,8 @@ _FAINTEST = 0.05  # of the frames' contrast, for frames without noise
 _SHARP = 0.15  # the most that neighbours vary, over a pixel's excess, for it to be sharper than optics allow
 _ALONG = 15  # pixels of a row or column whose median stands for it
 _MISSED = 1 / 3  # the share of the frames in which the scene may hide a defect
+_STEADY, _SPARE = 3, 4  # frames that must show a steady suspect, and those beyond which one may fail to
+_ROUGH = 0.5  # of the range of its neighbours, by which a defect must exceed them too
 _BAND = 96  # rows in the middle of a large photograph that tell whether to search all its pixels
 _SEARCHED = 3  # frames that are searched at most; the others only confirm
 _SAMPLE = 2000  # pixels that tell the usual size of the finest detail, about
@@ -65,14 +68,14 @@ def find_suspects(burst: Burst, frames: Array) -> tuple[Suspects, Suspects, Susp
 def _beyond_chance(suspects: Suspects) -> Suspects:
     """Drop those that detail of the scene may have hit in turn. Real defects are mostly seen in every frame."""
     count, seen = suspects.seen.shape[1], suspects.seen.sum(axis=1)
-    steady = suspects.unnatural | (seen >= max(count - (count > 4), 3))
+    steady = suspects.unnatural | (seen >= max(count - (count > _SPARE), _STEADY))
     return suspects if count > 2 and steady.sum() > len(steady) / 2 else suspects.select(steady)
 
 
 def _in_strip(burst: Burst, frames: Array, own: range, *, with_pixels: bool) -> list[Suspects]:
     """Search some rows for bad lines, and if asked for bad pixels. Frames are read only while suspects remain."""
     pitch, levels = burst.pitch, burst.levels
-    first, last = max(own.start - 3 * pitch, 0), own.stop + 3 * pitch
+    first, last = max(own.start - _REACH * pitch, 0), own.stop + _REACH * pitch
 
     @cache
     def image(index: int) -> Array:
@@ -91,12 +94,12 @@ def _in_strip(burst: Burst, frames: Array, own: range, *, with_pixels: bool) -> 
     pixels = _search(image, len(frames), _RING, pitch, levels) if with_pixels else none
     rows = _search(cache(lambda index: profile(index, 0)), len(frames), _BESIDE, pitch, levels)
     columns = _search(cache(lambda index: profile(index, 1)), len(frames), _BESIDE, pitch, levels)
-    found = (
+    kinds = (
         pixels._replace(places=pixels.places + np.array([first, 0])),
         rows._replace(places=rows.places[:, ::-1] + (first, burst.shape[1] // 2)),
         columns._replace(places=columns.places + np.array([own[len(own) // 2], 0])),
     )
-    return [each.select((each.places[:, 0] >= own.start) & (each.places[:, 0] < own.stop)) for each in found]
+    return [each.select((each.places[:, 0] >= own.start) & (each.places[:, 0] < own.stop)) for each in kinds]
 
 
 def _search(image: Callable[[int], Array], count: int, steps: Array, pitch: int, levels: Levels) -> Suspects:
@@ -175,5 +178,5 @@ def _excess(image: Array, places: Array, around: Array, least: Array) -> tuple[A
     each, last = np.arange(len(places)), np.isfinite(ordered).sum(axis=1) - 1
     low, high = ordered[:, 1], ordered[each, last - 1]
     excess = np.maximum(value - high, low - value)
-    stands_out = (last >= len(around) - 3) & (excess > np.maximum(_EXCESS * least[channels], 0.5 * (high - low)))
+    stands_out = (last >= len(around) - 3) & (excess > np.maximum(_EXCESS * least[channels], _ROUGH * (high - low)))
     return stands_out, value > high, ordered[each, last] - ordered[:, 0] < _SHARP * excess, value

@@ -23,6 +23,7 @@ GENERATORS = {
 
 _LEAST_DEPTH = 0.3  # that of a frame's nearest corner over that of its furthest
 _MOST_AREA = 50.0  # the factor by which a frame's area may grow or shrink
+_LARGEST_BLOCK = 1024  # pixels, for the size and the window of `Blocks`
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,10 @@ class Blocks:
     window: int = 7
 
     def __post_init__(self) -> None:
-        if not all(
-            isinstance(value, Integral) and least <= value <= 1024
-            for value, least in ((self.size, 2), (self.window, 1))
-        ):
-            raise ValueError("the size and the window of Blocks must be whole numbers from 2 and from 1, up to 1024")
+        for value, least in ((self.size, 2), (self.window, 1)):
+            if not (isinstance(value, Integral) and least <= value <= _LARGEST_BLOCK):
+                limits = f"from 2 and from 1, up to {_LARGEST_BLOCK}"
+                raise ValueError(f"the size and the window of Blocks must be whole numbers {limits}")
 
 
 def richest(*models: str) -> str:
@@ -84,9 +84,8 @@ def nearest_in_frame(matrices: Array, model: str, frame_shape: Shape) -> Array:
 
 def anchored(matrices: Array, anchors: Array, model: str, frame_shape: Shape) -> Array:
     """Return (K, 3, 3) matrices to the mean position of the frames `anchors`, instead of to their present reference."""
-    middle = nearest_in_frame(
-        matrices[anchors].mean(axis=0)[None], model if model in GENERATORS else "homography", frame_shape
-    )
+    family = model if model in GENERATORS else "homography"
+    middle = nearest_in_frame(matrices[anchors].mean(axis=0)[None], family, frame_shape)
     result = np.linalg.inv(middle) @ matrices
     if len(anchors) == 1:
         result[anchors] = np.eye(3)
