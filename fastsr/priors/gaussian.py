@@ -12,6 +12,10 @@ from fastsr.priors.base import Markov, Scene
 from fastsr.priors.field import Clique
 
 _WIDEST = 256  # output pixels: four frame pixels at the greatest scale
+_RADIUS = 0.7  # frame pixels: the first guess at that of a Gaussian process
+_RADIUS_STEPS = 3  # noticeable differences in a doubling of it
+_PIXEL_VARIANCE = 1 / 4  # the first guess at that of a pixel under `Tikhonov`, over the squared contrast
+_STEP_VARIANCE = 3  # and at that of a difference under `Gaussian`, over the squared detail
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Tikhonov(Markov):
         return [Clique([[1]])]
 
     def suggestions(self, scene: Scene) -> dict[str, float]:  # noqa: D102
-        return {"weight": (scene.noise / scene.contrast) ** 2 * 4}
+        return {"weight": (scene.noise / scene.contrast) ** 2 / _PIXEL_VARIANCE}
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ class Gaussian(Markov):
         return [Clique([[-1, 1]]), Clique([[-1], [1]])]
 
     def suggestions(self, scene: Scene) -> dict[str, float]:  # noqa: D102
-        return {"weight": (scene.noise / scene.detail) ** 2 / 3}
+        return {"weight": (scene.noise / scene.detail) ** 2 / _STEP_VARIANCE}
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,7 @@ class GaussianProcess(Tikhonov):
         return Blur.gaussian((self.radius or 0) ** 2 / 4, np.dtype(dtype))
 
     def suggestions(self, scene: Scene) -> dict[str, float]:  # noqa: D102
-        return {"weight": (scene.noise / scene.contrast) ** 2, "radius": 0.7 * scene.scale}
+        return {"weight": (scene.noise / scene.contrast) ** 2, "radius": _RADIUS * scene.scale}
 
     def adjusted(self, name: str, steps: float, free: list[str]) -> Self:  # noqa: D102
-        return super().adjusted(name, steps / 3 if name == "radius" else steps, free)
+        return super().adjusted(name, steps / _RADIUS_STEPS if name == "radius" else steps, free)

@@ -18,15 +18,26 @@ from fastsr.priors.field import Clique
 _DIAGONAL = np.diag([-1, 1]) / np.sqrt(2)
 FIRST: list[ArrayLike] = [[[-1, 1]], [[-1], [1]], _DIAGONAL, _DIAGONAL[::-1]]
 SECOND: list[ArrayLike] = [[[1, -2, 1]], [[1], [-2], [1]], np.diag([0.5, -1, 0.5]), np.diag([0.5, -1, 0.5])[::-1]]
+# `edge_slope` is a power law, whose exponents were fitted to the best weights of simulated bursts of many scenes and
+# cameras. Its factor is the slope, in deviations of the noise, at which all of its ratios are one.
+_SLOPE = 0.17
+_NOISE_POWER, _DETAIL_POWER, _SCALE_POWER, _BLUR_POWER = 0.6, 0.5, 1.8, 0.8
+_USUAL_SCALE, _LEAST_SCALE = 2, 1.5  # the law is taken no further than the least
+_USUAL_BLUR, _LEAST_BLUR = 0.38, 0.25  # frame pixels
+
+_THRESHOLD = 0.4  # the first guess, as a share of `Scene.detail` at a scale of one
+_MIX, _MIX_STEP = 0.4, 0.3  # the first guess, and a change that makes a noticeable difference
+_HARMLESS_ERROR = 0.015  # frame pixels of `Scene.model_error` that call for no stiffness
+_STIFFNESS = 2  # for each squared frame pixel beyond that, at a scale of one
 
 
 def edge_slope(scene: Scene) -> float:
     """Return a first guess at weight times threshold, which sets how much a strong edge costs."""
-    # The exponents were fitted to the best weights of simulated bursts of many scenes and cameras.
-    sharpness = (2 / max(scene.scale, 1.5)) ** 1.8 * (0.38 / max(scene.blur, 0.25)) ** 0.8
-    return float(
-        0.17 * scene.noise * (scene.noise / scene.contrast) ** 0.6 * (scene.contrast / scene.detail) ** 0.5 * sharpness
-    )
+    coarseness = (_USUAL_SCALE / max(scene.scale, _LEAST_SCALE)) ** _SCALE_POWER
+    sharpness = (_USUAL_BLUR / max(scene.blur, _LEAST_BLUR)) ** _BLUR_POWER
+    noisiness = (scene.noise / scene.contrast) ** _NOISE_POWER
+    smoothness = (scene.contrast / scene.detail) ** _DETAIL_POWER
+    return float(_SLOPE * scene.noise * noisiness * smoothness * (coarseness * sharpness))
 
 
 @dataclass(frozen=True)
@@ -57,7 +68,7 @@ class Huber(Markov):
         return [Clique(taps, 1.0, self.threshold or 0) for taps in self.filters]
 
     def suggestions(self, scene: Scene) -> dict[str, float]:  # noqa: D102
-        threshold = self.threshold or 0.4 * scene.detail / scene.scale**0.5
+        threshold = self.threshold or _THRESHOLD * scene.detail / scene.scale**0.5
         return {"weight": self.strength * edge_slope(scene) / threshold, "threshold": threshold}
 
     def adjusted(self, name: str, steps: float, free: list[str]) -> Self:  # noqa: D102
@@ -109,12 +120,10 @@ class HuberBlend(Huber):
         return first + [Clique(taps, mix, threshold, stiffness) for taps in SECOND if mix or stiffness]
 
     def suggestions(self, scene: Scene) -> dict[str, float]:  # noqa: D102
-        return super().suggestions(scene) | {
-            "mix": 0.4,
-            "stiffness": 2 * scene.scale * max(scene.model_error**2 - 0.015**2, 0),
-        }
+        stiffness = _STIFFNESS * scene.scale * max(scene.model_error**2 - _HARMLESS_ERROR**2, 0)
+        return super().suggestions(scene) | {"mix": _MIX, "stiffness": stiffness}
 
     def adjusted(self, name: str, steps: float, free: list[str]) -> Self:  # noqa: D102
         if name == "mix":
-            return replace(self, mix=float(np.clip((self.mix or 0) + 0.3 * steps, 0, 1)))
+            return replace(self, mix=float(np.clip((self.mix or 0) + _MIX_STEP * steps, 0, 1)))
         return super().adjusted(name, 2 * steps if name == "stiffness" else steps, free)

@@ -11,6 +11,10 @@ from fastsr.priors.base import Markov, Scene
 from fastsr.priors.field import Clique
 from fastsr.priors.huber import edge_slope
 
+_WEIGHT, _BILATERAL_WEIGHT = 2.5, 0.6  # first guesses, in units of `edge_slope`; the second is shared by more pairs
+_SMOOTHING = 0.2  # the first guess, as a share of the detail between two output pixels
+_MOST_DECAY, _MOST_RADIUS = 10, 8
+
 
 @dataclass(frozen=True)
 class TotalVariation(Markov):
@@ -34,7 +38,7 @@ class TotalVariation(Markov):
         return [Clique(taps, 1 / smoothing, smoothing) for taps in ([[-1, 1], [0, 0]], [[-1, 0], [1, 0]])]
 
     def suggestions(self, scene: Scene) -> dict[str, float]:  # noqa: D102
-        return {"weight": 2.5 * edge_slope(scene), "smoothing": 0.2 * scene.detail / scene.scale}
+        return {"weight": _WEIGHT * edge_slope(scene), "smoothing": _SMOOTHING * scene.detail / scene.scale}
 
 
 @dataclass(frozen=True)
@@ -58,9 +62,10 @@ class BilateralTV(TotalVariation):
 
     def __post_init__(self) -> None:
         require_positive(self, "weight", "smoothing")
-        require_positive(self, "decay", most=10)
-        if not (isinstance(self.radius, Integral) and 1 <= self.radius <= 8):
-            raise ValueError(f"the radius of BilateralTV must be a whole number from 1 to 8, not {self.radius!r}")
+        require_positive(self, "decay", most=_MOST_DECAY)
+        if not (isinstance(self.radius, Integral) and 1 <= self.radius <= _MOST_RADIUS):
+            allowed = f"a whole number from 1 to {_MOST_RADIUS}"
+            raise ValueError(f"the radius of BilateralTV must be {allowed}, not {self.radius!r}")
 
     def cliques(self) -> list[Clique]:  # noqa: D102
         smoothing, members = self.smoothing or 1, []
@@ -68,10 +73,9 @@ class BilateralTV(TotalVariation):
             for right in range(-self.radius if down else 1, self.radius + 1):
                 taps = np.zeros((down + 1, abs(right) + 1))
                 taps[0, 0], taps[-1, -1] = -1, 1
-                members.append(
-                    Clique(taps[:, :: -1 if right < 0 else 1], self.decay ** (down + abs(right)) / smoothing, smoothing)
-                )
+                weight = self.decay ** (down + abs(right)) / smoothing
+                members.append(Clique(taps[:, ::-1] if right < 0 else taps, weight, smoothing))
         return members
 
     def suggestions(self, scene: Scene) -> dict[str, float]:  # noqa: D102
-        return super().suggestions(scene) | {"weight": 0.6 * edge_slope(scene)}
+        return super().suggestions(scene) | {"weight": _BILATERAL_WEIGHT * edge_slope(scene)}

@@ -10,7 +10,9 @@ from fastsr.core.arrays import Array
 from fastsr.model.vectors import advance, combine, dot
 from fastsr.solvers.base import Problem, Solver, Step
 
-_MOST_TRIALS = 20
+_MOST_TRIALS = 20  # of one line search
+_LONGEST_SECANT, _GROWTH = 100, 4  # times the last trial: how far a secant is trusted, and how far to go without one
+_FIRST_BEND = 0.3  # a guess at the prior's curvature along the first line, over the descent along it
 _SETBACK = 0.05  # the share of the gain so far that a replayed step may lose
 _NEGLIGIBLE = 3e-3  # of the prior's value: what it may lose besides, as where nothing is left to gain
 
@@ -28,7 +30,7 @@ def line_search(slope_at: Callable[[float], float], slope: float, guess: float, 
         low, high = (guess, high) if here < 0 else (low, guess)
         secant = guess - here * (guess - last) / (here - last_slope) if here != last_slope else np.inf
         last, last_slope = guess, here
-        guess = secant if low < secant < min(high, 100 * guess) else min((low + high) / 2, 4 * guess)
+        guess = secant if low < secant < min(high, _LONGEST_SECANT * guess) else min((low + high) / 2, _GROWTH * guess)
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class ConjugateGradient(Solver):
         yield from self._search(line, precondition)
 
     def _search(self, line: "_Line", precondition: Callable[[Array, Array], Array] | None) -> Iterator[Step]:
-        old_gradient, old_size, bend = np.empty_like(line.x), 0.0, 0.3
+        old_gradient, old_size, bend = np.empty_like(line.x), 0.0, _FIRST_BEND
         while True:
             filtered = precondition(line.gradient, line.product) if precondition else line.gradient
             size = dot(line.gradient, filtered)

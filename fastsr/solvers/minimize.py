@@ -12,6 +12,7 @@ from fastsr.solvers.base import Problem, Solver, Step
 Status = Literal["converged", "maxiter", "stopped"]
 
 _SLOWEST = 0.6  # the most that a gain is taken to be of the one before; more would add steps for under 0.05 dB
+_LEAST_LEFT = 0.5  # of the last gain: what is taken to be left, however fast the gains shrink
 
 
 class Minimum(NamedTuple):
@@ -64,4 +65,4 @@ def _levelled_off(steps: list[Step], enough: Callable[[Step], float] | None) -> 
     gain, before = costs[-3] - costs[-1], costs[0] - costs[-3]
     # Gains that shrink slowly, as under uneven sampling, add up to much more than the last.
     pace = min(gain / before, _SLOWEST) if len(costs) == 5 and before > 0 else 0.0
-    return gain * max(pace / (1 - pace), 0.5) < enough(steps[-1])
+    return gain * max(pace / (1 - pace), _LEAST_LEFT) < enough(steps[-1])

@@ -14,7 +14,15 @@ from fastsr.core.arrays import Array
 from fastsr.core.grid import Box
 from fastsr.model.blur import FREQUENCIES, Blur
 
-_MOST_RANK = 3
+_MOST_RANK = 3  # separable terms
+_MOST_RADIUS = 6  # output pixels
+_FLATTEST = 1e-3  # of the greatest curvature; no frequency is boosted as if it had less
+_WORTHWHILE = 1.3  # the factor by which one more term must lower the condition number
+
+
+def filter_radius(scale: float) -> int:
+    """Return the radius of an `inverse_filter` in output pixels: one more than a frame pixel spans, up to a limit."""
+    return min(int(scale + 1.5), _MOST_RADIUS)
 
 
 @cache
@@ -32,7 +40,7 @@ def inverse_filter(curvature: Array, radius: int, dtype: DTypeLike) -> Blur:
 @lru_cache(maxsize=8)  # all tiles and rounds ask for the same few
 def _fitted(spectrum: bytes, radius: int, dtype: np.dtype[Any]) -> Blur:
     curvature = np.frombuffer(spectrum).reshape(len(FREQUENCIES), -1)
-    curvature = np.maximum(curvature, 1e-3 * curvature.max()) + 1e-20
+    curvature = np.maximum(curvature, _FLATTEST * curvature.max()) + 1e-20
     (waves, pairs), size = _cosines(radius), radius + 1
     normal = (pairs.T @ curvature**2 @ pairs).reshape((size,) * 4).swapaxes(1, 2).reshape(size**2, -1)
     quadrant = np.linalg.solve(normal, (waves.T @ curvature @ waves).ravel()).reshape(size, size)
@@ -43,7 +51,7 @@ def _fitted(spectrum: bytes, radius: int, dtype: np.dtype[Any]) -> Blur:
     best = curvature.max() / curvature.min(), np.full((1, 1), 1 / curvature.mean()), np.ones((1, 1))
     for rank in range(1, min(_MOST_RANK, size) + 1):
         product = (waves @ down[:, :rank]) @ (waves @ right[:, :rank]).T * curvature
-        if product.min() > 0 and product.max() / product.min() < best[0] / 1.3:
+        if product.min() > 0 and product.max() / product.min() < best[0] / _WORTHWHILE:
             best = product.max() / product.min(), down[:, :rank], right[:, :rank]
     halves = zip(best[1].T, best[2].T, strict=True)
     return Blur([(np.r_[a[:0:-1], a], np.r_[b[:0:-1], b]) for a, b in halves], dtype)

@@ -10,6 +10,10 @@ from fastsr.core.arrays import Array
 from fastsr.model.vectors import combine, dot
 from fastsr.solvers.base import Problem, Solver, Step
 
+_HALVING = 4  # epochs after which the step length is half of the first
+_ITERATIONS = 4  # of the power method
+_PROBE = 1e-2  # the RMS of the normalised image with which it probes the curvature
+
 
 @dataclass(frozen=True)
 class StochasticDescent(Solver):
@@ -48,7 +52,7 @@ class StochasticDescent(Solver):
         for epoch in itertools.count():
             before = x.copy()
             for index in rng.permutation(len(parts)):
-                combine(1, x, -1 / (stiffest * (1 + epoch / 4)), gradient(index, x), x)
+                combine(1, x, -1 / (stiffest * (1 + epoch / _HALVING)), gradient(index, x), x)
             combine(1, x, -1, before, before)
             yield Step(quadratic(), problem.penalty(x, scratch, scratch), np.sqrt(dot(before, before) / x.size))
 
@@ -56,7 +60,7 @@ class StochasticDescent(Solver):
 def _curvature(gradient: Callable[..., Array], like: Array, rng: np.random.Generator) -> float:
     """Return the greatest curvature of a cost around a flat image, by power iteration."""
     flat, probe = gradient(np.zeros_like(like)), rng.standard_normal(like.shape).astype(like.dtype) + 1
-    for _ in range(4):
-        probe *= 1e-2 / max(np.sqrt(dot(probe, probe) / probe.size), 1e-30)
+    for _ in range(_ITERATIONS):
+        probe *= _PROBE / max(np.sqrt(dot(probe, probe) / probe.size), 1e-30)
         probe = gradient(probe) - flat
-    return float(np.sqrt(dot(probe, probe) / probe.size) / 1e-2)
+    return float(np.sqrt(dot(probe, probe) / probe.size) / _PROBE)

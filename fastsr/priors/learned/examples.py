@@ -20,7 +20,7 @@ from fastsr.psf import Gaussian
 from fastsr.simulation import simulate
 from fastsr.solvers import ConjugateGradient, Problem
 from fastsr.solvers.minimize import minimize
-from fastsr.solvers.preconditioner import inverse_filter
+from fastsr.solvers.preconditioner import filter_radius, inverse_filter
 
 PATCH = 96
 """The side of an example, in output pixels."""
@@ -56,7 +56,7 @@ class Example(NamedTuple):
 
     def problem(self, field: Field) -> Problem:
         """Return the cost under a prior, preconditioned as in a real run."""
-        inverse = inverse_filter(self.power + field.spectrum / 2, min(int(self.scene.scale + 1.5), 6), np.float32)
+        inverse = inverse_filter(self.power + field.spectrum / 2, filter_radius(self.scene.scale), np.float32)
         return Problem(self.fold.normal, self.fold.right_side(), field, lambda x, out: inverse(x, out=out))
 
     def solved(self, problem: Problem, steps: int = _USUAL_STEPS) -> Descent:
