@@ -21,7 +21,7 @@ from fastsr.solve.region import STEP, Region
 
 _INSPECTED = 3  # frames
 _ROUNDING = 1e-4  # of normalised values
-_NOISE_DETAIL = 1.27  # 4 / pi: the squared mean size of a difference of two samples of noise, over its variance
+_NOISE_DETAIL = 1.27  # about 4 / pi: the squared mean size of a difference of two samples of noise, over its variance
 _LEAST_CLEAN = 0.3  # the share of the detail that is taken to be the scene's, however strong the noise
 _LEAST_DETAIL = 1e-3  # normalised
 _WILD = 8  # times their mean, at which differences are cut off, since wild pixels are no detail

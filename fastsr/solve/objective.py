@@ -18,10 +18,9 @@ from fastsr.solve.estimate import Estimate
 from fastsr.solve.region import Batch
 from fastsr.solve.weights import weigh
 from fastsr.solvers import Problem
-from fastsr.solvers.preconditioner import blending, filtering, inverse_filter
+from fastsr.solvers.preconditioner import blending, filter_radius, filtering, inverse_filter
 
 _UNKNOWN_CURVATURE = 0.05  # of the data term's at zero frequency: what a prior without a spectrum is taken to have
-_BEYOND_A_PIXEL, _WIDEST = 1.5, 6  # output pixels: the preconditioner's radius past one frame pixel, and its limit
 _MOST_LEVERAGE = 0.7  # corrections grow as 1 / (1 - leverage), so they need a limit
 
 
@@ -45,7 +44,7 @@ class Objective:
         self.powers = [power * each for each in (shares * precisions) @ basis.colours**2]
         self._weighted = replace(basis, colours=precisions[:, None] * basis.colours)
         self.spectrum = self.field.spectrum if self.field else _UNKNOWN_CURVATURE * self.powers[0][0, 0]
-        self._radius = min(int(estimate.scale.max() + _BEYOND_A_PIXEL), _WIDEST)
+        self._radius = filter_radius(estimate.scale.max())
         self._pixels_to_a_sample = estimate.scale.prod() * burst.planes / burst.channels / estimate.camera.independent
 
     def gathered(self, sums: Array, out: Array | None = None) -> Array:
