@@ -38,7 +38,7 @@ LEAST_VARIANCE = 0.25
 _AREA = SIDE * SIDE
 _CLIP = 16.0  # tolerances; this keeps one wild pixel from condemning its neighbours
 _BESIDE = 0.1  # the share of its neighbours' steepness that excuses one sample, on a ridge or next to a star
-_OVERRULED = 2.0  # deviations by which the image exceeds a clipped sample that has a quarter of its weight left
+_RELEASE = 1 / 2**2  # a clipped sample has a quarter of its weight left where the image is 2 deviations brighter
 _GHOST = 4  # times SPIKE, beyond which the weight falls with the squared residual once more
 _POWER, _SQUARE, _BASE, _VARIANCE, _STEEPNESS, _CLIPPED, _SIGNED, _LINES = range(8)
 
@@ -88,7 +88,7 @@ def evidence(
 ) -> tuple[Lanes, ...]:
     """Return a sample's plain weight and its variance, then the steepness and residuals that its neighbours see."""
     growth, change = max((level - given[LEVEL]) * given[SLOPE] + 1.0, LEAST_VARIANCE), max(-verdict, 0.0)
-    binding = given[VARIANCE] / (beyond * beyond * (1 / _OVERRULED**2) + given[VARIANCE])
+    binding = given[VARIANCE] / (beyond * beyond * _RELEASE + given[VARIANCE])
     weight = mask * binding * binding * (given[SHARE] / given[VARIANCE])
     leniency = max(verdict, 0.0) + change * given[PROTECTION] + 1.0
     variance, steepness = growth * leniency * given[VARIANCE], steepness * leniency

@@ -63,6 +63,11 @@ _ONE_LANE = {
 """What `fastsr.kernels.simd` does, for a single number. Only flat arrays are added to."""
 
 
+def _narrowed(constant: Any) -> Any:
+    """Return a float as float32. As with lanes, a constant may not widen float32 arithmetic, named or not."""
+    return np.float32(constant) if isinstance(constant, float) else constant
+
+
 @cache
 def shared(helper: Callable[..., Any]) -> Callable[..., Any]:
     """Return a helper of the CPU kernels, and the helpers that it calls, as a function for CUDA kernels."""
@@ -72,8 +77,9 @@ def shared(helper: Callable[..., Any]) -> Callable[..., Any]:
             names[name] = _ONE_LANE[name]
         elif isinstance(names[name], types.FunctionType):
             names[name] = shared(names[name])
-    # As with lanes, a constant may not widen float32 arithmetic.
-    constants = tuple(np.float32(each) if isinstance(each, float) else each for each in helper.__code__.co_consts)
+        else:
+            names[name] = _narrowed(names[name])
+    constants = tuple(map(_narrowed, helper.__code__.co_consts))
     return device_function(types.FunctionType(helper.__code__.replace(co_consts=constants), names, helper.__name__))
 
 
