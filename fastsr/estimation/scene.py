@@ -10,7 +10,7 @@ from fastsr.estimation.noise import noise_floor, smooth_area_noise
 from fastsr.model.burst import Burst, Views
 from fastsr.model.camera import Camera
 from fastsr.model.coverage import STILL, phase_spread, phases
-from fastsr.model.levels import is_clipped
+from fastsr.model.levels import greatest_value, is_clipped
 from fastsr.model.motion import Motion
 from fastsr.priors.base import Scene
 from fastsr.psf import unsmeared
@@ -110,9 +110,9 @@ def _known_ceiling(burst: Burst, saturation: float | None) -> float:
     """Return the normalised saturation of the calibration, the user or the frames' type; or infinity."""
     if burst.stack.calibration is not None:
         saturation = burst.stack.calibration.saturation
-    elif saturation is None and (stored := np.dtype(burst.stack.frames.dtype)).kind in "ui":
-        saturation = np.iinfo(stored).max
-    if saturation is None or np.ptp(burst.levels.units):  # channels in units of their own share no ceiling
+    elif saturation is None:
+        saturation = greatest_value(burst.stack)
+    if np.ptp(burst.levels.units):  # channels in units of their own share no ceiling
         return np.inf
     return (saturation - burst.levels.centre) / burst.levels.unit
 

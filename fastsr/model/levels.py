@@ -49,9 +49,14 @@ def saturation_of(stack: Stack) -> float:
     """Return the stored value at which a few frames pile up, or else the greatest that their type holds."""
     frames = spread(np.arange(stack.shape[0]), _WITNESSES).tolist()
     samples = [sample.values for frame in frames if (sample := stack.sample(frame, _SAMPLE)) is not None]
-    values, stored = np.concatenate(samples, axis=None), np.dtype(stack.frames.dtype)
-    if is_clipped(int(np.sum(values == values.max())), values.size):
-        return float(values.max())
+    values = np.concatenate(samples or [telling_sample(stack).values], axis=None)
+    piled = is_clipped(int(np.sum(values == values.max())), values.size)
+    return float(values.max()) if piled else greatest_value(stack)
+
+
+def greatest_value(stack: Stack) -> float:
+    """Return the greatest value that frames of integers can hold, and infinity for others."""
+    stored = np.dtype(stack.frames.dtype)
     return float(np.iinfo(stored).max) if stored.kind in "ui" else np.inf
 
 

@@ -109,7 +109,7 @@ def test_the_union_and_its_weight_map(compare):
 
 def test_stars_on_the_host_give_an_image_on_the_host():
     frames = np.random.default_rng(0).normal(0, 1, (3, 32, 32))
-    frames[:, 7:9, 7:9] += 500
+    frames += 500 * np.exp(-np.square(np.indices((32, 32)) - 7.5).sum(axis=0) / 1.2)
     there, here = (super_resolve(frames, 1.3, device=device).image for device in ("cuda", "cpu"))
     assert type(there) is np.ndarray
     assert_allclose(there, here, atol=0.05)
