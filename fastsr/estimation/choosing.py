@@ -8,12 +8,13 @@ from fastsr.estimation.features import features_of
 from fastsr.estimation.features.textures import widest_sigma
 from fastsr.estimation.fitted import Choice, choice_for
 from fastsr.estimation.scene import Statistics
-from fastsr.estimation.survey import Survey, surveyed_again
+from fastsr.estimation.survey import Survey, survey
 from fastsr.model.burst import Burst
 from fastsr.model.sharpening import Sharpening
 from fastsr.psf import unsmeared
 from fastsr.request import FINE_ENOUGH, Request
 from fastsr.solve.flow_trust import has_edges, shared_error
+from fastsr.solve.region import Region
 
 USUAL_SIGMA = 0.38
 """That of a sharp camera, in frame pixels. Patches are surveyed under it, unless a PSF is given."""
@@ -37,8 +38,7 @@ def chosen(
     """Return the choice for a survey with some features, and that survey again if the camera turns out to sharpen."""
     burst, choice = found.estimate.burst, _choice(features, found, request)
     if request.psfs is None and _may_be_developed(burst, statistics) and choice.sharpening >= _LEAST_SHARPENING:
-        camera = replace(found.estimate.camera, sharpening=Sharpening(round(choice.sharpening, 2)))
-        found = surveyed_again(found, camera, statistics, request)
+        found = _unsharpened(found, choice.sharpening, statistics, request)
         choice = _choice(features_of(found, statistics), found, request)
     plain = may_have_gamma(burst, statistics) and choice.gamma >= (_SURE_GAMMA if request.psfs else _LIKELY_GAMMA)
     return found, choice if plain else choice._replace(gamma=1.0)
@@ -52,6 +52,13 @@ def _may_be_developed(burst: Burst, statistics: Statistics) -> bool:
 def may_have_gamma(burst: Burst, statistics: Statistics) -> bool:
     """Return whether the frames can be pictures for the eye that are stored in 8 bits."""
     return burst.levels.step > 0 and _may_be_developed(burst, statistics)
+
+
+def _unsharpened(found: Survey, amount: float, statistics: Statistics, request: Request) -> Survey:
+    """Survey the same patches with some sharpening undone. It takes all its rounds, for each frame's blur changes."""
+    camera, old = replace(found.estimate.camera, sharpening=Sharpening(round(amount, 2))), found.estimate.region
+    region = Region(old.burst, old.grid, old.patches, camera, request.memory)
+    return survey(region, camera, statistics, request, keep_model=True)
 
 
 def _choice(features: dict[str, float], found: Survey, request: Request) -> Choice:

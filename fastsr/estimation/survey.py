@@ -10,7 +10,6 @@ from fastsr.core.grid import transform
 from fastsr.estimation.exposures import Exposures, relit_by, smeared_by, smears_of
 from fastsr.estimation.misfit import Misfit, misfit_of
 from fastsr.estimation.noise import ModelError, measure_noise
-from fastsr.estimation.patches import cut_out
 from fastsr.estimation.repointing import repointed
 from fastsr.estimation.scene import Statistics, scene_for_priors
 from fastsr.estimation.stepping import rough_solver
@@ -56,21 +55,7 @@ def survey(
     region: Region, camera: Camera, statistics: Statistics, request: Request, *, keep_model: bool = False
 ) -> Survey:
     """Alternate between the image of a region and all of the camera that the request leaves open."""
-    return _rounds(_start(region, camera, statistics, request), statistics, request, keep_model, settled=False)
-
-
-def surveyed_again(earlier: Survey, camera: Camera, statistics: Statistics, request: Request) -> Survey:
-    """Go on from the image of a survey for one more round, after a slight change to its camera."""
-    old = earlier.estimate.region
-    region = Region(old.burst, old.grid, old.patches, camera, request.memory)
-    image = cut_out(earlier.estimate.image(), old, old.patches, region.margin)
-    estimate = Estimate.of(region, camera, earlier.estimate.basis, image, interpolated=False)
-    return _rounds(estimate, statistics, request, keep_model=True, settled=True)
-
-
-def _rounds(estimate: Estimate, statistics: Statistics, request: Request, keep_model: bool, *, settled: bool) -> Survey:
-    """Take rounds until the camera has `settled`, and then a last one."""
-    region, camera = estimate.region, estimate.camera
+    estimate, settled = _start(region, camera, statistics, request), False
     if len(camera.frames) == 1:
         return _of_one_frame(estimate, statistics)
     estimated = isinstance(request.motion, str) and request.registration != "landmarks" and not camera.motion.dense
