@@ -38,9 +38,8 @@ def calibrated(options: Namespace, footage: io.Footage) -> tuple[io.Footage, dic
         stacks["flat"] = _Lowered(stacks["flat"], own)
     if "dark" in opened:
         _compare_exposures(opened["dark"], footage)
-        if black and (
-            own := opened["dark"].metadata.black_level
-        ):  # some cameras measure their black anew for each shot
+        # Some cameras measure their black anew for each shot.
+        if black and (own := opened["dark"].metadata.black_level):
             stacks["dark"] = _Lowered(stacks["dark"], own - black)
     dark, flat, *_ = Calibration.of(stacks.get("dark"), stacks.get("flat"), shape, 2 if footage.bayer else 1)
     if opened and black:  # raw counts keep their black level, which developing expects

@@ -44,9 +44,8 @@ def _lines(options: Namespace, footage: io.Footage, written: io.Written, result:
         lines.append(f"Not kept in {written.path.name}: {', '.join(written.dropped)}{advice}.")
     kind, raw = str(written.dtype), footage.frame_metadata[(result and result.reference) or 0].raw
     if written.developed and raw:
-        kind += ", developed from raw" + (
-            "" if written.dtype.kind == "f" else f" at {np.log2(raw.exposure):+.1f} stops"
-        )
+        stops = "" if written.dtype.kind == "f" else f" at {np.log2(raw.exposure):+.1f} stops"
+        kind += f", developed from raw{stops}"
     elif written.developed:
         kind += ", tone-mapped from HDR"
     return [*lines, f"Wrote {', '.join([f'{options.output} ({kind})', *map(str, extras(options).values())])}."]
