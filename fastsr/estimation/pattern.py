@@ -124,6 +124,7 @@ def _improved(pattern: Array, means: Array, noise: float, camera: Camera) -> Arr
         np.exp(2j * np.pi * np.outer(frequencies, shifts[:, axis]))
         for axis, frequencies in enumerate((np.fft.fftfreq(shape[0]), np.fft.rfftfreq(shape[1])))
     )
+    # A matrix product of this size would start the threads of BLAS.
     left = 1 - np.square(np.abs(np.einsum("ik,jk->ij", down, right) / len(shifts)))
     known, change = (rfft2(each, norm="ortho") for each in (pattern, means))
     seen, variance = np.square(np.abs(change + left * known)), noise**2 / len(shifts)

@@ -15,7 +15,7 @@ from fastsr.model.vectors import combine
 
 MOST_SHARPENING = 4.0
 
-_REACH = 4.0  # radii, and one more for each unit of the amount, hold all but a thousandth of the inverse's weight
+_REACH = 4.0  # radii, and one more for each unit of the amount, hold nearly all of the inverse's weight
 _TOLERANCE = 5e-3  # of the inverse's norm, below which a separable term is left out
 _SLIGHT = 0.1  # the amount below which that tolerance grows no more, so that some term is left
 
